@@ -1,0 +1,1 @@
+"""Adapt an image model from a labelled source to an unlabelled target."""
