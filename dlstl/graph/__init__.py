@@ -1,0 +1,1 @@
+"""Labelling on a k-NN graph: arrays in, arrays out."""

@@ -1,0 +1,1 @@
+"""Retrieval and classification scores: arrays in, numbers out."""
