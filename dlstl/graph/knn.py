@@ -1,12 +1,19 @@
 """The k nearest neighbours by inner product."""
 
+import logging
 from dataclasses import dataclass
 
 import numpy as np
 
 from dlstl.errors import InputError
-from dlstl.metrics.blocks import blocks
+from dlstl.graph import faiss_search
+from dlstl.graph.exact import Found, bfloat16_pays, search_bfloat16, search_float32
 from dlstl.metrics.checks import checked_matrix, checked_pair
+
+log = logging.getLogger("dlstl")
+
+EXACT_PAIRS = 150_000**2
+GPU_WORK = 1e9  # fewer multiplications take a CPU milliseconds, too little to set FAISS up on a card for
 
 
 @dataclass(frozen=True)
@@ -18,8 +25,19 @@ class Neighbours:
     search: str
 
 
-def nearest(queries: np.ndarray, base: np.ndarray | None = None, *, k: int, device: str = "cpu") -> Neighbours:
-    """The `k` rows of `base` with the largest inner product. With no `base`, the other queries."""
+def nearest(
+    queries: np.ndarray,
+    base: np.ndarray | None = None,
+    *,
+    k: int,
+    device: str = "cpu",
+    exact_pairs: float = EXACT_PAIRS,
+) -> Neighbours:
+    """The `k` rows of `base` with the largest inner product, for unit rows. With no `base`, the other queries.
+
+    `k` is clamped to the rows there are. On a CPU, more than `exact_pairs` queries × base rows get an approximate
+    search.
+    """
     if k < 0:
         raise InputError(f"k must be 0 or more, got {k}.")
     own = base is None
@@ -28,13 +46,37 @@ def nearest(queries: np.ndarray, base: np.ndarray | None = None, *, k: int, devi
     else:
         queries, base = checked_pair(queries, base, ("queries", "base"))
     k = min(k, len(base) - own)
-    indices, similarities = np.empty((len(queries), k), np.int32), np.empty((len(queries), k), np.float32)
-    for rows in blocks(len(queries) if k else 0, 2**24 // len(base)):
-        block = -(queries[rows] @ base.T)
-        if own:
-            np.fill_diagonal(block[:, rows], np.inf)
-        best = np.argpartition(block, k - 1, axis=1)[:, :k]
-        values = np.take_along_axis(block, best, 1)
-        order = np.lexsort((best, values))
-        indices[rows], similarities[rows] = np.take_along_axis(best, order, 1), -np.take_along_axis(values, order, 1)
-    return Neighbours(indices, similarities, "exact")
+    if k == 0:
+        return Neighbours(np.empty((len(queries), 0), np.int32), np.empty((len(queries), 0), np.float32), "exact")
+    (indices, similarities), search = _search(queries, base, k + own, device, exact_pairs)
+    if not np.isfinite(similarities).all():
+        raise InputError("The inner products overflow float32. Scale the rows to length one first.")
+    if own:
+        # Among duplicates a row need not come first in its own list, or be in it at all.
+        others = indices != np.arange(len(indices))[:, None]
+        others[others.all(axis=1), -1] = False
+        indices, similarities = indices[others].reshape(-1, k), similarities[others].reshape(-1, k)
+    return Neighbours(indices, similarities, search)
+
+
+def check_graph(neighbours: Neighbours, rows: int) -> None:
+    """Refuse neighbours that are not those of `rows` rows among themselves."""
+    indices = neighbours.indices
+    if len(indices) != rows or indices.min(initial=0) < 0 or indices.max(initial=0) >= rows:
+        raise InputError(f"Expected the neighbours of these {rows} rows among themselves: nearest(features, k=...).")
+
+
+def _search(queries: np.ndarray, base: np.ndarray, k: int, device: str, exact_pairs: float) -> tuple[Found, str]:
+    kind, _, number = str(device).partition(":")
+    if kind == "cuda" and queries.size * len(base) >= GPU_WORK and k <= faiss_search.GPU_LARGEST_K:
+        card = int(number or 0)
+        if faiss_search.gpu_works(card):
+            try:
+                return faiss_search.search_gpu(queries, base, k, card), "exact (FAISS, GPU)"
+            except RuntimeError as error:
+                log.info("FAISS failed on GPU %d (%s), so this search runs on the CPU.", card, error)
+    if len(queries) * len(base) > exact_pairs and faiss_search.faiss_loads():
+        return faiss_search.search_inverted_file(queries, base, k)
+    if bfloat16_pays(queries, base, k):
+        return search_bfloat16(queries, base, k), "exact (bfloat16 shortlist)"
+    return search_float32(queries, base, k), "exact"
