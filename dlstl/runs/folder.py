@@ -1,0 +1,115 @@
+"""A run on disk. Nothing in it names its own place, so it can be moved."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, Self
+
+from filelock import FileLock, Timeout
+
+from dlstl.errors import InputError, some
+from dlstl.recipes.load import flattened
+from dlstl.runs.atomic import write
+from dlstl.runs.tensorboard import write_events
+
+FORMAT = 1
+
+Record = dict[str, Any]
+
+
+class Run:
+    def __init__(self, folder: str | os.PathLike[str]) -> None:
+        self.folder = Path(folder).expanduser()
+        self.description_file = self.folder / "run.json"
+        self.model_file = self.folder / "model.safetensors"
+        self.log_file = self.folder / "log.jsonl"
+        self.results_file = self.folder / "results.json"
+        self.predictions_file = self.folder / "predictions.csv"
+        self.split_file = self.folder / "split.csv"
+        self.sample_file = self.folder / "sample.npz"
+        self.checkpoint_file = self.folder / "checkpoint.safetensors"
+
+    @classmethod
+    def finished(cls, folder: str | os.PathLike[str]) -> Self:
+        run = cls(folder)
+        run.description()
+        if not run.results_file.exists():
+            raise InputError(f"{folder} has not finished. Give the command that started it again, and it will go on.")
+        return run
+
+    def owns(self, file: Path) -> bool:
+        return file.resolve() in [path.resolve() for path in vars(self).values()]
+
+    def description(self) -> Record:
+        """The format, the versions, the resolved config and the data's fingerprints."""
+        if not self.description_file.is_file():
+            raise InputError(f"{self.folder} is not a run: it has no {self.description_file.name}.")
+        description = _parse(self.description_file, self.description_file.read_bytes(), "format")
+        if description["format"] != FORMAT:
+            raise InputError(
+                f"{self.folder} is in run format {description['format']}, and this dlstl reads up to {FORMAT}. "
+                "Upgrade dlstl to open it."
+            )
+        return _parse(self.description_file, self.description_file.read_bytes(), "config", "data")
+
+    def results(self) -> Record:
+        return _parse(self.results_file, self.results_file.read_bytes(), "task", "method", "metrics")
+
+    def log(self) -> list[Record]:
+        return [_parse(self.log_file, line, "stage", "round") for line in self.log_file.read_bytes().splitlines()]
+
+    def write_log(self, rounds: list[Record]) -> None:
+        write(self.log_file, "".join(json.dumps(entry) + "\n" for entry in rounds))
+        write_events(self.folder / "tensorboard", rounds)
+
+    def finish(self, results: Record) -> None:
+        """Results are written last: a run that has them is whole."""
+        write(self.results_file, _pretty(results))
+        self.checkpoint_file.unlink(missing_ok=True)
+
+    @contextmanager
+    def claimed(self, config: Record, data: Record, notes: Record) -> Iterator[None]:
+        """Hold the folder for one command: a new run, or the same run again. `notes` need not match."""
+        occupied = self.folder.is_file() or any(self.folder.glob("[!.]*"))
+        if occupied and not self.description_file.exists():
+            raise InputError(f"{self.folder} already exists and is not a run. Choose another --out.")
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self.folder / ".lock", timeout=0).acquire()
+        except Timeout:
+            raise InputError(f"Another command is working in {self.folder}. Wait, or choose another --out.") from None
+        with held:
+            if self.description_file.exists():
+                self._refuse_another(config, data)
+            else:
+                versions = {package: version(package) for package in ("dlstl", "torch", "timm", "numpy", "pillow")}
+                description = {"format": FORMAT, "versions": versions, **notes, "config": config, "data": data}
+                write(self.description_file, _pretty(description))
+            yield
+
+    def _refuse_another(self, config: Record, data: Record) -> None:
+        description = self.description()
+        before, now = flattened(description["config"]), flattened(config)
+        changes = [f"{key} was {before[key]}, now {now[key]}" for key in now if before.get(key, now[key]) != now[key]]
+        for role in sorted(data.keys() | description["data"].keys()):
+            if data.get(role, {}).get("fingerprint") != description["data"].get(role, {}).get("fingerprint"):
+                changes.append(f"the {role} data differ")
+        if changes:
+            raise InputError(f"{self.folder} holds a different run ({some(changes)}). Choose another --out.")
+
+
+def _pretty(record: Record) -> str:
+    return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+
+
+def _parse(file: Path, content: bytes, *keys: str) -> Record:
+    try:
+        record = json.loads(content)
+    except ValueError as error:
+        raise InputError(f"{file} is damaged: {error}.") from None
+    if not isinstance(record, dict) or not record.keys() >= set(keys):
+        raise InputError(f"{file} is damaged: it should hold {', '.join(keys)}.")
+    return record
