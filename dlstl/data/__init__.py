@@ -1,0 +1,1 @@
+"""Reading images and labels into one table, and turning its rows into batches."""

@@ -1,0 +1,43 @@
+"""One side of an adaptation as the trainer sees it: inputs, and only the labels that it may learn from."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy without waiting for the device, which on CUDA takes pinned memory."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+class Domain:
+    """`labels` and `cameras` hold a number for each row of `inputs`, or -1."""
+
+    def __init__(
+        self,
+        inputs: np.ndarray,
+        device: torch.device,
+        labels: np.ndarray | None = None,
+        cameras: np.ndarray | None = None,
+    ) -> None:
+        self.inputs, self.device = inputs, device
+        self.labels = np.full(len(inputs), -1) if labels is None else labels
+        self.cameras = np.full(len(inputs), -1) if cameras is None else cameras
+        fits = device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 8
+        self._resident = torch.tensor(inputs, device=device) if fits else None
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def batch(self, rows: np.ndarray) -> Tensor:
+        """Images as (B, 3, H, W) in [0, 1], channels last; or embeddings as (B, D)."""
+        if self._resident is None:
+            batch = to_device(self.inputs[rows], self.device)
+        else:
+            batch = self._resident[to_device(rows, self.device)]
+        return as_images(batch) if batch.ndim == 4 else batch
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    return pixels.permute(0, 3, 1, 2).float() / 255

@@ -1,0 +1,109 @@
+"""The one table that every reader returns."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from dlstl.errors import InputError
+
+COLUMNS = ("path", "label", "camera", "split")
+SPLITS = ("train", "val", "test", "query", "gallery")
+
+Row = tuple[str, str, str, str]
+Skipped = dict[str, list[str]]
+
+
+def table_of(rows: Iterable[Row]) -> pd.DataFrame:
+    return pd.DataFrame(list(rows), columns=COLUMNS, dtype=object)
+
+
+@dataclass(frozen=True)
+class Data:
+    """A set of images or embeddings. Every cell of `table` is text, and an empty one means unknown.
+
+    A path is absolute, or is an id such as `mnist#123`, which stands for `pixels["mnist"][123]`.
+    Where there are `features`, the table's index gives each row's place in them.
+    """
+
+    name: str
+    table: pd.DataFrame
+    pixels: dict[str, np.ndarray] = field(default_factory=dict)
+    features: np.ndarray | None = None
+    task: str | None = None
+    skipped: Skipped = field(default_factory=dict)
+    origin: str = ""  # what makes the ids of an .npz file without paths unique
+
+    def __len__(self) -> int:
+        return len(self.table)
+
+    def column(self, name: str) -> np.ndarray:
+        return self.table[name].to_numpy(dtype=object)
+
+    def distinct(self, column: str) -> list[str]:
+        """The values that a column holds, in order, without the empty one."""
+        return sorted(set(self.column(column)) - {""})
+
+    def codes(self, column: str, names: Sequence[str] | None = None) -> np.ndarray:
+        """Each row's place among `names` (by default, the column's own values), or -1."""
+        names = self.distinct(column) if names is None else names
+        return pd.Index(names, dtype=object).get_indexer(self.column(column)).astype(np.int64)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The rows at these positions, or under this mask."""
+        return replace(self, table=self.table.iloc[rows])
+
+    def with_column(self, name: str, values: np.ndarray | str) -> Self:
+        return replace(self, table=self.table.assign(**{name: pd.Series(values, self.table.index, dtype=object)}))
+
+    def labelled(self) -> Self:
+        return self.take(self.column("label") != "")
+
+    def split(self, name: str | None) -> Self:
+        """The rows of one split. `all`, like None, is every row."""
+        if name in (None, "all"):
+            return self
+        if name not in self.distinct("split"):
+            choices = ", ".join([*self.distinct("split"), "all"])
+            raise InputError(f"{self.name} has no rows in the split {name}. It has: {choices}.")
+        return self.take(self.column("split") == name)
+
+    def embeddings(self) -> np.ndarray:
+        assert self.features is not None
+        rows = self.table.index
+        return self.features if rows.equals(pd.RangeIndex(len(self.features))) else self.features[rows.to_numpy()]
+
+
+def merge(sets: Sequence[Data], *, shared_labels: bool) -> Data:
+    """Several sets as one. Cameras, and labels unless they are shared, stay apart as `set/name`."""
+    if len(sets) == 1:
+        return sets[0]
+    name = "+".join(data.name for data in sets)
+    widths = {None if data.features is None else data.features.shape[1] for data in sets}
+    if len(widths) > 1:
+        raise InputError(f"{name}: sets that are used together must all be images, or embeddings of one width.")
+    any_splits = any(data.distinct("split") for data in sets)
+    tables = []
+    for data in sets:
+        for column in ("camera",) if shared_labels else ("camera", "label"):
+            values = data.column(column)
+            data = data.with_column(column, np.where(values == "", "", f"{data.name}/" + values))
+        if any_splits and not data.distinct("split"):
+            data = data.with_column("split", "train")
+        tables.append(data.table)
+    return Data(
+        name,
+        pd.concat(tables, ignore_index=True),
+        pixels={key: array for data in sets for key, array in data.pixels.items()},
+        features=None if widths == {None} else np.concatenate([data.embeddings() for data in sets]),
+    )
+
+
+def check_same_width(one: Data, features: np.ndarray, other: Data, other_features: np.ndarray) -> None:
+    if features.shape[1] != other_features.shape[1]:
+        raise InputError(
+            f"The embeddings in {one.name} are {features.shape[1]} wide, and those in {other.name} are "
+            f"{other_features.shape[1]}. Both must come from the same model."
+        )
