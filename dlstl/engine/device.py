@@ -1,0 +1,37 @@
+"""Choosing a device, and the arithmetic that is fastest on it."""
+
+import torch
+
+from dlstl.errors import InputError
+from dlstl.models.model import Model
+
+
+def choose_device(name: str) -> torch.device:
+    name = name.lower()
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, colon, number = name.partition(":")
+    if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
+        raise InputError(f"--device {name}: choose auto, cpu, cuda or cuda:N.")
+    if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
+        raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices. Use --device cpu.")
+    return torch.device(name if kind == "cuda" else "cpu")
+
+
+def fastest_precision(device: torch.device) -> torch.dtype:
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32  # emulated bf16 is slower
+
+
+def place(model: Model, device: torch.device) -> Model:
+    if device.type == "cuda":
+        torch.backends.cudnn.benchmark = True
+    model.precision = fastest_precision(device)
+    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def describe(device: torch.device) -> str:
+    threads = torch.get_num_threads()
+    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads} CPU thread{'s' * (threads > 1)}"
+    return f"{where}, {str(fastest_precision(device)).removeprefix('torch.')}"

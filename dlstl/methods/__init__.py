@@ -1,0 +1,1 @@
+"""A file for each method: its settings, how it labels the target, and its loss."""

@@ -1,0 +1,86 @@
+"""What the training loop asks of a method."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.random import Generator
+from torch import Tensor, nn
+
+from dlstl.data.augment import augment
+from dlstl.data.domain import Domain, to_device
+from dlstl.data.samplers import by_identity, shuffled
+from dlstl.methods.losses import supervised
+from dlstl.models.inference import calibrate
+from dlstl.models.model import Model, Outputs, Spec
+from dlstl.recipes.settings import Config, Settings
+
+Signs = dict[str, Any]
+
+
+class Method:
+    """One stage of training. `target` carries no labels but those that the user gave to learn from.
+
+    Domains go through the model in separate batches, so each is normalised by its own statistics.
+    """
+
+    stage: ClassVar[str] = "adapt"
+    Options: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, model: Model, source: Domain, target: Domain, config: Config) -> None:
+        self.model, self.source, self.target, self.config = model, source, target, config
+        self.options: Any = self.Options(**config.method if self.stage == "adapt" else {})
+        self.schedule = config.adapt if self.stage == "adapt" else config.pretrain
+        self.seed = config.seed if self.stage == "adapt" else config.pretrain_seed
+        self.device = target.device
+        self.trained: nn.Module = model  # with any layers that only training needs
+        self.memory: dict[str, np.ndarray] = {}  # all else that outlives a round
+
+    @classmethod
+    def fault(cls, config: Config) -> str | None:
+        """Why these settings cannot work together, if they cannot."""
+        return None
+
+    @classmethod
+    def needs_pretraining(cls, config: Config) -> bool:
+        return True
+
+    @classmethod
+    def spec_for(cls, spec: Spec, source: Domain, config: Config) -> Spec:
+        """The model that this method trains, given the pretrained one's."""
+        return spec
+
+    @property
+    def steps(self) -> int:
+        """Steps in a round."""
+        limit = math.ceil(self.schedule.epochs * len(self.target) / self.schedule.batch)
+        return min(self.schedule.steps, limit or self.schedule.steps)
+
+    def start_round(self, index: int, rng: Generator) -> Signs:
+        """Label the target and set up the round's batches. Returns label-free signs of progress."""
+        return {}
+
+    def loss(self, progress: float) -> dict[str, Tensor]:
+        """The weighted terms of the next batch's loss. `progress` runs from 0 to 1 over the stage."""
+        raise NotImplementedError
+
+    def finish(self, rng: Generator) -> None:
+        calibrate(self.model, self.target, rng)
+
+    def see(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Outputs:
+        batch = augment(domain.batch(rows), self.config.augment, strong=strong)
+        return self.model(batch, source=domain is self.source)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return to_device(array, self.device)
+
+    def source_batches(self, rng: Generator) -> Iterator[np.ndarray]:
+        source, schedule = self.source, self.schedule
+        if self.config.task == "retrieve":
+            return by_identity(source.labels, source.cameras, schedule.batch, schedule.instances, rng)
+        return shuffled(np.arange(len(source)), schedule.batch, rng)
+
+    def source_loss(self, outputs: Outputs, rows: np.ndarray) -> dict[str, Tensor]:
+        logits, labels = self.model.source_classifier(outputs.factors), self.tensor(self.source.labels[rows])
+        return supervised(logits, outputs.pooled if self.config.task == "retrieve" else None, labels)

@@ -1,0 +1,43 @@
+"""Which images are worth a person's time to label. Needs no torch."""
+
+import numpy as np
+
+from dlstl.graph.features import unit
+from dlstl.graph.knn import nearest
+from dlstl.graph.propagate import poisson, smooth
+
+_POOL = 20_000  # the most rows that the questions are chosen among
+_DIFFUSION = 6  # steps of averaging over the graph, which draws each cluster tight
+
+
+def worth_asking(
+    features: np.ndarray, votes: np.ndarray | None, given: np.ndarray, count: int, seed: int, device: str
+) -> np.ndarray:
+    """Rows at the heart of `count` regions of the graph, where regions in doubt get more of them; largest first."""
+    from sklearn.cluster import KMeans
+
+    rng = np.random.default_rng(seed)
+    pool = np.union1d(rng.permutation(len(features))[:_POOL], np.flatnonzero(given >= 0))
+    features, given = features[pool], given[pool]
+    open_rows = np.flatnonzero(given < 0)
+    if len(open_rows) <= count:
+        return pool[open_rows]
+    graph = nearest(features, k=10, device=device)
+    doubt = np.ones(len(pool))
+    if votes is not None:
+        votes = votes[pool]
+        votes[given >= 0] = np.arange(votes.shape[1]) == given[given >= 0, None]
+        doubt = 1 - smooth(votes, graph).max(1)
+    elif given.max() > 0:
+        doubt = 1 - poisson(graph, given, given.max() + 1).max(1)
+    for _ in range(_DIFFUSION):
+        features = unit(sum(features[column] for column in graph.indices.T) + features)
+    weights = doubt[open_rows] ** 2 + 1e-6
+    # A little noise keeps duplicates apart, so that every region has a row of its own.
+    points = features[open_rows] + rng.normal(0, 1e-4, features[open_rows].shape).astype(np.float32)
+    regions = KMeans(count, n_init=3, random_state=seed).fit(points, sample_weight=weights)
+    distances = np.linalg.norm(points - regions.cluster_centers_[regions.labels_], axis=1)
+    order = np.lexsort((distances, regions.labels_))
+    hearts = order[np.unique(regions.labels_[order], return_index=True)[1]]
+    mass = np.bincount(regions.labels_, weights)[regions.labels_[hearts]]
+    return pool[open_rows[hearts[np.argsort(-mass, kind="stable")]]]

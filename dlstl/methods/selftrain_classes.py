@@ -1,0 +1,113 @@
+"""`selftrain` for `classify` and `few-shot`: label the target on its graph, and learn from the surest part."""
+
+import numpy as np
+import torch.nn.functional as F
+from numpy.random import Generator
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor
+
+from dlstl.data.samplers import shuffled, weighted
+from dlstl.graph.features import centre
+from dlstl.graph.knn import Neighbours, nearest
+from dlstl.graph.propagate import poisson, smooth
+from dlstl.methods.class_shares import cut_share, evened, evenness_of
+from dlstl.methods.losses import prediction_entropy, share_divergence
+from dlstl.methods.method import Method, Signs
+from dlstl.models.inference import calibrate, embed
+from dlstl.recipes.settings import Neighbourhood, Settings, Share
+
+
+class SelfTrainClasses(Method):
+    class Options(Settings):
+        neighbours: Neighbourhood = 10
+        """Edges from each image in the target's graph."""
+        smoothing: Share = 0.9
+        """How far the graph outweighs an image's own prediction."""
+        keep_first: Share = 0.3
+        """The share of each class learned from in the first round."""
+        keep_last: Share = 0.95
+        """The same, in the last round."""
+        pool: PositiveInt = 12_000
+        """The most target images labelled in a round. A larger target is sampled afresh each time."""
+        entropy: NonNegativeFloat = 0.5
+        """The weight of sure predictions whose mean matches the target's class shares."""
+
+    def start_round(self, index: int, rng: Generator) -> Signs:
+        options, batch = self.options, self.schedule.batch
+        given = self.target.labels >= 0
+        rows = np.union1d(rng.permutation(len(self.target))[: options.pool], np.flatnonzero(given))
+        beliefs, graph = self._beliefs(rows, index, rng)
+        labels = np.where(given[rows], self.target.labels[rows], beliefs.argmax(1))
+        share = np.interp(index, [0, max(1, self.schedule.rounds - 1)], [options.keep_first, options.keep_last])
+        kept = surest_of_each_class(labels, beliefs.max(1), float(share)) | given[rows]
+
+        shares = np.bincount(labels, minlength=beliefs.shape[1]) / len(rows)
+        self.shares = self.tensor((shares + 1e-3).astype(np.float32))
+        self.labels = np.full(len(self.target), -1)
+        self.labels[rows] = labels
+        self.labelled = shuffled(rows[kept], batch, rng)
+        self.unlabelled = shuffled(np.arange(len(self.target)), batch, rng)
+        if self.config.task == "classify":
+            # With the same mix of classes in both batches, BatchNorm removes the domain and nothing else.
+            weights = (shares + 0.2 / len(shares)) / np.bincount(self.source.labels)
+            self.sources = weighted(np.arange(len(self.source)), weights[self.source.labels], batch, rng)
+        else:
+            self.sources = self.source_batches(rng)
+        return {
+            **self._changed(rows, labels),
+            "rejected": float(1 - kept.mean()),
+            "cut": cut_share(labels, graph),
+            "evenness": float(self.memory["evenness"]),
+            "largest_class": float(shares.max()),
+            "search": graph.search,
+        }
+
+    def _beliefs(self, rows: np.ndarray, index: int, rng: Generator) -> tuple[np.ndarray, Neighbours]:
+        """Class probabilities after the graph has had its say."""
+        options, first = self.options, index == 0
+        as_source = embed(self.model, self.target, rows) if first and self.config.task == "classify" else None
+        calibrate(self.model, self.target, rng)
+        embedded = embed(self.model, self.target, rows)
+        graph = nearest(centre(embedded.features), k=options.neighbours, device=str(self.device))
+
+        def spread(probabilities: np.ndarray) -> np.ndarray:
+            return smooth(probabilities, graph, strength=options.smoothing, steps=25)
+
+        if first and self.config.task == "few-shot":
+            beliefs = poisson(graph, self.target.labels[rows], len(self.model.spec.classes))
+        else:
+            beliefs = spread(embedded.probabilities)
+        if first:  # later, the features have been trained to agree with the answer
+            self.memory["evenness"] = np.array(evenness_of(beliefs, graph))
+        evenness = float(self.memory["evenness"])
+        if as_source is not None:  # an uneven target's own statistics hold its classes as well as its domain
+            beliefs = evenness * beliefs + (1 - evenness) * spread(as_source.probabilities)
+        return spread(evened(beliefs, evenness)), graph
+
+    def _changed(self, rows: np.ndarray, labels: np.ndarray) -> Signs:
+        before = self.memory.get("labels", np.full(len(self.target), -1))[rows]
+        self.memory["labels"] = self.labels
+        return {"changed": float((before != labels)[before >= 0].mean())} if (before >= 0).any() else {}
+
+    def loss(self, progress: float) -> dict[str, Tensor]:
+        rows = next(self.sources)
+        terms = self.source_loss(self.see(self.source, rows), rows)
+        rows = next(self.labelled)
+        logits = self.model.classify(self.see(self.target, rows))
+        terms["target"] = F.cross_entropy(logits, self.tensor(self.labels[rows]), label_smoothing=0.1)
+        if self.options.entropy:
+            logits = self.model.classify(self.see(self.target, next(self.unlabelled), strong=False))
+            terms["entropy"] = self.options.entropy * (
+                prediction_entropy(logits) + share_divergence(logits, self.shares)
+            )
+        return terms
+
+
+def surest_of_each_class(labels: np.ndarray, confidence: np.ndarray, share: float) -> np.ndarray:
+    """A mask of the most confident `share` of each label's rows, and at least one of each."""
+    order = np.lexsort((-confidence, labels))
+    ordered = labels[order]
+    place = np.arange(len(labels)) - np.searchsorted(ordered, ordered)
+    kept = np.empty(len(labels), dtype=bool)
+    kept[order] = place < np.maximum(1, share * np.bincount(labels)[ordered])
+    return kept

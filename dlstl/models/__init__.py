@@ -1,0 +1,1 @@
+"""Backbones, the model above them, and its file."""

@@ -1,0 +1,85 @@
+"""Backbones by name: a built-in net, or any of timm's."""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from dlstl.errors import InputError, suggestion
+from dlstl.models.small_nets import SMALL_NETS
+from dlstl.recipes.settings import Net
+
+
+def build_backbone(net: Net, *, pretrained: bool) -> nn.Module:
+    """A module from (B, 3, H, W) in [0, 1] to (B, D)."""
+    if net.backbone == "none":
+        return nn.Identity()
+    if net.backbone in SMALL_NETS:
+        return SMALL_NETS[net.backbone]()
+    return TimmBackbone(net, pretrained=pretrained)
+
+
+def check_backbone(name: str) -> None:
+    if name != "none" and name not in SMALL_NETS:
+        import timm
+
+        # timm would fetch a name with a hub or folder prefix from wherever it points.
+        if ":" in name or not timm.is_model(name):
+            raise InputError(f"There is no backbone {name}.{suggestion(name, [*SMALL_NETS, *timm.list_models()])}")
+
+
+class TimmBackbone(nn.Module):
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, net: Net, *, pretrained: bool) -> None:
+        super().__init__()
+        self.net, statistics = _create(net, pretrained)
+        self.gem = net.pooling == "gem"
+        for name in ("mean", "std"):
+            self.register_buffer(name, torch.tensor(statistics[name]).view(1, 3, 1, 1))
+        stages = [stage for name, stage in self.net.named_children() if name.startswith("layer")]
+        if stages and net.frozen_stages:
+            for module in self.net.children():
+                module.requires_grad_(False)
+                if module is stages[: net.frozen_stages][-1]:
+                    break
+        if stages and net.last_stride == 1:
+            for module in stages[-1].modules():
+                if isinstance(module, nn.Conv2d | nn.AvgPool2d) and module.stride in (2, (2, 2)):
+                    _unstride(module)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.net.forward_features((images - self.mean) / self.std)  # type: ignore[operator]
+        if self.gem and maps.ndim == 4 and getattr(self.net, "output_fmt", "NCHW") == "NCHW":
+            return maps.float().clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
+        return self.net.forward_head(maps, pre_logits=True)  # type: ignore[operator]
+
+
+def _unstride(module: nn.Conv2d | nn.AvgPool2d) -> None:
+    module.stride = (1, 1)
+    if isinstance(module, nn.AvgPool2d):
+        module.kernel_size, module.padding = (1, 1), (0, 0)
+
+
+def _create(net: Net, pretrained: bool) -> tuple[nn.Module, dict]:
+    import timm
+
+    check_backbone(net.backbone)
+    options: dict = {"num_classes": 0, "pretrained": pretrained}
+    if pretrained and net.weights:
+        if not (net.weights.endswith(".safetensors") and Path(net.weights).is_file()):
+            raise InputError(f"model.weights: {net.weights} is not a .safetensors file.")
+        options["pretrained_cfg_overlay"] = {"file": net.weights, "custom_load": False}
+    try:
+        published = timm.get_pretrained_cfg(net.backbone)
+        if published is not None and published.fixed_input_size:
+            options["img_size"] = net.size
+        model = timm.create_model(net.backbone, **options)
+    except Exception as error:  # the hub's client, safetensors and timm each raise kinds of their own
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise InputError(
+            f"The weights of {net.backbone} could not be loaded ({cause}). Download model.safetensors from its page "
+            "under huggingface.co/timm, and pass --set model.weights=FILE."
+        ) from None
+    return model, model.pretrained_cfg  # type: ignore[return-value]

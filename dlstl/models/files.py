@@ -1,0 +1,50 @@
+"""Tensors on disk. Always safetensors, which cannot carry code."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from dlstl.errors import InputError
+from dlstl.models.model import Model, Spec
+from dlstl.runs.atomic import write
+
+
+def save_tensors(file: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write(file, save(plain, {"dlstl": json.dumps(notes)}))
+
+
+def load_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(file, "pt") as stored:
+            names = stored.keys()
+            return {name: stored.get_tensor(name) for name in names}, json.loads(stored.metadata()["dlstl"])
+    except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{file} is missing, cut off or not written by dlstl ({error}).") from None
+
+
+def save_model(file: Path, model: Model, **notes: Any) -> None:
+    save_tensors(file, model.state_dict(), {"spec": model.spec.model_dump(mode="json"), **notes})
+
+
+def load_model(file: Path) -> Model:
+    tensors, notes = load_tensors(file)
+    try:
+        spec = Spec.model_validate(notes.get("spec"))
+    except ValidationError:
+        raise InputError(f"{file} does not describe a model that this dlstl can build.") from None
+    model = Model(spec, pretrained=False)
+    load_weights(model, tensors, file)
+    return model.eval()
+
+
+def load_weights(model: nn.Module, tensors: dict[str, Tensor], file: Path) -> None:
+    try:
+        model.load_state_dict(tensors)
+    except RuntimeError:
+        raise InputError(f"{file} holds the weights of another model than the one that it belongs to.") from None
