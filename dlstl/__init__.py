@@ -1,1 +1,57 @@
-"""Adapt an image model from a labelled source to an unlabelled target."""
+"""Adapt an image model from a labelled source to an unlabelled target.
+
+The verbs load on first use, so that importing this package, and `dlstl --help`, cost nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from dlstl.errors import InputError, RunError
+
+if TYPE_CHECKING:
+    from dlstl.api.adapt import adapt, adapt_repeatedly, pretrain
+    from dlstl.api.describe import describe, known_sets
+    from dlstl.api.embed import embed, search
+    from dlstl.api.evaluate import evaluate
+    from dlstl.api.export import export
+    from dlstl.api.report import report
+    from dlstl.api.transduce import transduce
+
+_HOMES = {
+    "adapt": "adapt",
+    "adapt_repeatedly": "adapt",
+    "pretrain": "adapt",
+    "describe": "describe",
+    "known_sets": "describe",
+    "embed": "embed",
+    "search": "embed",
+    "evaluate": "evaluate",
+    "export": "export",
+    "report": "report",
+    "transduce": "transduce",
+}
+__all__ = [
+    "InputError",
+    "RunError",
+    "adapt",
+    "adapt_repeatedly",
+    "describe",
+    "embed",
+    "evaluate",
+    "export",
+    "known_sets",
+    "pretrain",
+    "report",
+    "search",
+    "transduce",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dlstl' has no attribute {name!r}")
+    return getattr(import_module(f"dlstl.api.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

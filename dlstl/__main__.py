@@ -1,0 +1,3 @@
+from dlstl.cli import main
+
+main()

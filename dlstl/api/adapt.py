@@ -1,0 +1,218 @@
+"""`pretrain` and `adapt`."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any
+
+from dlstl.api.configure import Wishes
+from dlstl.api.embedder import Embedder
+from dlstl.api.exhibits import exhibits
+from dlstl.api.job import Job, Sets, plan
+from dlstl.api.outcome import predictions, score
+from dlstl.api.stages import adapted_model, fingerprint, prepared, pretrained_file, pretrained_model, untrained_model
+from dlstl.data.cache import digest_of, load_inputs
+from dlstl.data.read import DataSpec
+from dlstl.data.table import COLUMNS
+from dlstl.engine.device import choose_device, describe
+from dlstl.errors import InputError
+from dlstl.methods.registry import method_for
+from dlstl.models.files import load_model, save_model
+from dlstl.models.model import Model
+from dlstl.progress import log
+from dlstl.recipes import load
+from dlstl.runs.atomic import write
+from dlstl.runs.folder import Record, Run
+from dlstl.runs.results import Result
+from dlstl.runs.sample import write_sample
+from dlstl.runs.spreadsheet import as_csv
+
+
+def adapt(
+    source: Sets,
+    target: Sets | None,
+    *,
+    out: DataSpec | None = None,
+    from_run: DataSpec | None = None,
+    method: str | None = None,
+    task: str | None = None,
+    shots: int | None = None,
+    labels: DataSpec | None = None,
+    backbone: str | None = None,
+    recipe: str | Path | None = None,
+    settings: load.Assignments = (),
+    split: str | None = None,
+    ignore_cameras: bool = False,
+    seed: int | None = None,
+    smoke: bool = False,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Result:
+    """Pretrain on the labelled `source`, adapt to `target`, and score the model before and after.
+
+    The same call again resumes an unfinished run, and returns a finished one's result.
+    """
+    started = time.perf_counter()
+    start = None if from_run is None else load_model(Run.finished(from_run).model_file)
+    named = {"method_name": method, "task": task, "shots": shots, "split": split, "seed": seed, "smoke": smoke or None}
+    options = load.assignments({k: v for k, v in {**named, "model.backbone": backbone}.items() if v is not None})
+    wishes = Wishes(load.merged(load.recipe(recipe), _net_of(start)), load.merged(options, load.assignments(settings)))
+    job = plan(
+        source,
+        target,
+        wishes,
+        labels=labels,
+        start=start,
+        root=data_root,
+        device=choose_device(device),
+        ignore_cameras=ignore_cameras,
+    )
+    if start is not None:
+        _check_start(start, job, from_run)
+    _announce(job)
+    data = _describe_data(job, start)
+    config = job.config.model_dump(mode="json")
+    run = Run(out or _default_folder(job, config, data))
+    if start is None and not (run.results_file.exists() or pretrained_file(job).exists()):
+        untrained_model(job)  # a backbone that cannot be had should not leave an empty run behind
+    notes = {"recipe": recipe and Path(recipe).stem, "hardware": describe(job.device)}
+    with run.claimed(config, data, notes):
+        if run.results_file.exists():
+            log.info("%s has already finished", run.folder)
+        else:
+            _carry_out(job, run, start, started, adapts=target is not None)
+    return Result.from_dict(run.results(), str(run.folder))
+
+
+def pretrain(
+    source: Sets,
+    *,
+    out: DataSpec | None = None,
+    task: str | None = None,
+    backbone: str | None = None,
+    recipe: str | Path | None = None,
+    settings: load.Assignments = (),
+    split: str | None = None,
+    ignore_cameras: bool = False,
+    seed: int | None = None,
+    smoke: bool = False,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Result:
+    """Train on the labelled `source` alone, and score the model there."""
+    options = dict(locals())
+    return adapt(options.pop("source"), None, method="source-only", **options)
+
+
+def adapt_repeatedly(source: Sets, target: Sets, repeats: int, **options: Any) -> list[Result]:
+    """`adapt` with `repeats` seeds in a row, each with its own shots or class split, from one pretraining.
+
+    `options` are `adapt`'s. With `out`, the runs go into its subfolders.
+    """
+    if repeats < 1:
+        raise InputError(f"--repeats must be 1 or more, not {repeats}.")
+    settings = load.flattened(load.assignments(options.pop("settings", ())))
+    out, seed = options.pop("out", None), options.pop("seed", None)
+    first = settings.pop("seed", load.recipe(options.get("recipe")).get("seed", 0) if seed is None else seed)
+    settings = {"pretrain_seed": first, **settings}
+    return [
+        adapt(source, target, out=out and Path(out, f"seed-{seed}"), seed=seed, settings=settings, **options)
+        for seed in range(first, first + repeats)
+    ]
+
+
+def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapts: bool) -> None:
+    kind = method_for(job.config.method_name, job.config.task)
+    earlier: list[Record] = []
+    pretrains = start is not None or kind.needs_pretraining(job.config)
+    if start is None:
+        start, earlier = pretrained_model(job, run) if pretrains else (untrained_model(job), [])
+    # The baseline is the starting model as it was trained, without layers that only the method adds.
+    before = after = Embedder(prepared(start, job.spec.model_copy(update={"net": start.spec.net}), job), job.device)
+    rounds: list[Record] = []
+    if kind.stage == "adapt":
+        model, rounds = adapted_model(start, job, run, earlier)
+        after = Embedder(model, job.device)
+    save_model(run.model_file, after.model)
+    run.write_log(earlier + rounds)
+
+    log.info("Scoring and saving")
+    scores = score(after, job.scored, job.search)
+    baseline = score(before, job.scored, job.search) if pretrains and adapts else None
+    if adapts:
+        write(run.predictions_file, predictions(after, job).to_csv())
+    if job.search is not None and job.split != "query/gallery":
+        rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
+        write(run.split_file, as_csv(COLUMNS, rows))
+    write_sample(run.sample_file, exhibits(before, after, job))
+    result = Result(
+        run=None,
+        task=job.config.task,
+        method=job.config.method_name,
+        metrics=scores.metrics,
+        source_only=baseline.metrics if baseline else None,
+        source=job.source.name,
+        target=job.target.name,
+        split=job.split,
+        seconds=round(time.perf_counter() - started, 1),
+        signs=rounds[-1]["signs"] if rounds else {},
+        details=scores.details | ({"cmc_before": baseline.details["cmc"]} if baseline and job.search else {}),
+    )
+    run.finish(result.to_dict())
+
+
+def _net_of(start: Model | None) -> load.Layer:
+    """A starting run's net as settings. Layers that it lacks are left for the method to ask for."""
+    if start is None:
+        return {}
+    net = start.spec.net.model_dump()
+    return {"model": {key: value for key, value in net.items() if value or key not in ("factors", "projection")}}
+
+
+def _check_start(start: Model, job: Job, from_run: DataSpec | None) -> None:
+    had, wanted = start.spec.net, job.spec.net
+    for key in ("backbone", "frozen", "neck", "size", "pooling", "last_stride"):
+        if getattr(had, key) != getattr(wanted, key):
+            raise InputError(
+                f"{from_run} was trained with model.{key}={getattr(had, key)}, which --from cannot change."
+            )
+    if start.spec.width != job.spec.width:
+        raise InputError(f"{from_run} was trained on embeddings {start.spec.width} wide, unlike {job.source.name}.")
+    if start.spec.source_classes != job.spec.source_classes and job.config.task == "classify":
+        raise InputError(f"{from_run} was trained on other classes than those of {job.source.name}.")
+
+
+def _announce(job: Job) -> None:
+    config, net = job.config, job.config.model
+    model = "embeddings as given" if net.backbone == "none" else f"{net.backbone} at {net.size[0]} × {net.size[1]}"
+    log.info(
+        "%s: %s (%d rows) → %s (%d)", config.task, job.source.name, len(job.source), job.target.name, len(job.target)
+    )
+    log.info("%s with %s%s, on %s", config.method_name, "frozen " * net.frozen, model, describe(job.device))
+
+
+def _describe_data(job: Job, start: Model | None) -> Record:
+    """Decodes every image that the run will need, so that a broken one is named before training."""
+    scored = [job.search.query, job.search.gallery] if job.search else [job.scored]
+    roles = {"source": [job.source], "target": [job.target, job.predicted], "scored": scored}
+    data: Record = {
+        role: {
+            "name": sets[0].name,
+            "rows": len(sets[0]),
+            "fingerprint": digest_of(*(fingerprint(rows, job) for rows in sets if len(rows))),
+        }
+        for role, sets in roles.items()
+    }
+    data["target"] |= {"pixels": load_inputs(job.predicted, job.config.model.size).digest, "given": job.given}
+    if start is not None:
+        data["starting run's"] = {"fingerprint": digest_of(*(tensor.numpy() for tensor in start.state_dict().values()))}
+    return data
+
+
+def _default_folder(job: Job, config: Record, data: Record) -> Path:
+    """The same command gets the same folder, and any other gets its own."""
+    names = [os.path.basename(os.path.abspath(rows.name)) for rows in (job.source, job.target)]  # noqa: PTH100, PTH119
+    words = [re.sub(r"\W+", "-", name)[:30] for name in dict.fromkeys(names)]
+    digest = digest_of(config, [role["fingerprint"] for role in data.values()])
+    return Path("runs", "-".join([*words, job.config.method_name, digest[:6]]))

@@ -1,0 +1,78 @@
+"""From the data, the hardware and the user's options to one complete config."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dlstl.data.decode import typical_size
+from dlstl.data.table import Data
+from dlstl.errors import InputError
+from dlstl.methods.registry import method_for
+from dlstl.models.backbones import check_backbone
+from dlstl.models.small_nets import SMALL_NETS
+from dlstl.recipes.load import Layer, defaults, merged, under, validated
+from dlstl.recipes.settings import Config, Task
+
+_SMALL_SIDE = 64  # images up to this size get a small net
+_TALL = 1.5  # height over width, from which images are taken for standing people
+_FEW_IMAGES = 8  # of each identity, below which clusters are sought in small neighbourhoods
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user asked for: a recipe, and options laid over it."""
+
+    recipe: Layer
+    options: Layer
+
+    def get(self, key: str, default: Any = None) -> Any:
+        value: Any = merged(self.recipe, self.options)
+        for part in key.split("."):
+            value = value.get(part) if isinstance(value, dict) else None
+        return default if value is None else value
+
+
+def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_type: str) -> Config:
+    name = str(wishes.get("method_name", "selftrain")).lower()
+    method = method_for(name, task)
+    kind, conditions = _kind_of_data(wishes, task, source, target)
+    conditions |= {task, name, device_type, str(wishes.get("method.variant", "full"))}
+    layer = merged(under(defaults(kind), conditions), under(wishes.recipe, conditions))
+    if method.stage == "pretrain":
+        layer.pop("method", None)  # a recipe for another method may still be run as its source-only baseline
+    layer = merged(layer, defaults("smoke") if wishes.get("smoke") else {}, wishes.options)
+    if source.features is not None:
+        layer = merged(layer, {"model": {"backbone": "none", "frozen": True}})
+    layer = {"pretrain_seed": layer.get("seed", 0), **layer, "task": task, "method_name": name}
+    config = validated(Config, layer)
+    config = config.model_copy(update={"method": validated(method.Options, config.method, "method.").model_dump()})
+    check_backbone(config.model.backbone)
+    if config.model.frozen and config.model.backbone in SMALL_NETS:
+        raise InputError(f"The net {config.model.backbone} starts from random weights, so it cannot be frozen.")
+    if fault := method.fault(config):
+        raise InputError(fault)
+    return config
+
+
+def _kind_of_data(wishes: Wishes, task: Task, source: Data, target: Data) -> tuple[str, set[str]]:
+    """Which file of defaults applies, and which of its conditions hold. The target's labels play no part."""
+    backbone = wishes.get("model.backbone")
+    conditions = set()
+    if task == "retrieve" and np.median(np.bincount(source.codes("label"))) < _FEW_IMAGES:
+        conditions.add("few-images")
+    if (source.features is None) != (target.features is None):
+        raise InputError(f"{source.name} and {target.name} must both be images, or both be embeddings.")
+    if source.features is not None:
+        if backbone not in (None, "none"):
+            raise InputError(f"{source.name} holds embeddings, so there is nothing for the backbone {backbone} to do.")
+        return "retrieve" if task == "retrieve" else "photos", conditions
+    if backbone == "none":
+        raise InputError(f"{source.name} holds images, and this model reads embeddings.")
+    height, width = typical_size(target)
+    small = max(height, width, *typical_size(source)) <= _SMALL_SIDE and height < _TALL * width
+    if backbone in SMALL_NETS or (small and backbone is None):
+        return "small", conditions
+    conditions |= {"tall"} if height >= _TALL * width else set()
+    conditions |= {"fine-tune"} if wishes.get("model.frozen") is False else set()
+    return "retrieve" if task == "retrieve" else "photos", conditions

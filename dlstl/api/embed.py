@@ -1,0 +1,91 @@
+"""`embed` and `search`: putting a model to use."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dlstl.api.features import Features
+from dlstl.api.scoring import Search
+from dlstl.data.embeddings import write_embeddings
+from dlstl.data.read import DataSpec, read
+from dlstl.errors import InputError
+from dlstl.graph.features import unit
+from dlstl.graph.knn import nearest
+from dlstl.runs.atomic import checked_output
+from dlstl.runs.spreadsheet import as_csv
+
+MAX_TOP = 2000
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    """`features` is (N, D), unit rows, in the order of `table` (path, label, camera, split)."""
+
+    features: np.ndarray
+    table: pd.DataFrame
+
+
+@dataclass(frozen=True)
+class Matches:
+    """`table` has the columns query, rank (from 1), match and score (cosine similarity)."""
+
+    table: pd.DataFrame
+
+    def to_csv(self) -> str:
+        return as_csv(list(self.table.columns), self.table.itertuples(index=False))
+
+
+def embed(
+    run: DataSpec | None,
+    data: DataSpec,
+    *,
+    out: DataSpec | None = None,
+    backbone: str | None = None,
+    split: str | None = None,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Embeddings:
+    """Embed every image with a run's model, or with a timm `backbone`, and save them if `out` is given."""
+    file = None if out is None else checked_output(Path(out), ".npz")
+    if file is not None and file.resolve() == Path(data).resolve():
+        raise InputError(f"--out {out} is the input, and would replace it.")
+    rows = read(data, data_root).split(split)
+    features = unit(Features.choose(run, backbone, device, rows).of(rows))
+    if file is not None:
+        write_embeddings(file, rows, features)
+    return Embeddings(features, rows.table.reset_index(drop=True))
+
+
+def search(
+    run: DataSpec | None = None,
+    *,
+    query: DataSpec,
+    gallery: DataSpec,
+    top: int = 10,
+    backbone: str | None = None,
+    query_split: str | None = None,
+    gallery_split: str | None = None,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Matches:
+    """Each query's `top` nearest gallery images. A file never matches itself."""
+    if not 1 <= top <= MAX_TOP:
+        raise InputError(f"--top must be from 1 to {MAX_TOP:,}, not {top}.")
+    queries, base = read(query, data_root).split(query_split), read(gallery, data_root).split(gallery_split)
+    features = Features.choose(run, backbone, device, queries, base)
+    files, base_files = Search(queries, base).codes("path")
+    copies = int(np.bincount(base_files[np.isin(base_files, files) & (base_files >= 0)]).max(initial=0))
+    asking, asked = map(unit, features.of_both(queries, base))
+    near = nearest(asking, asked, k=top + copies, device=features.device)
+    usable = (base_files[near.indices] != files[:, None]) | (files[:, None] < 0)
+    ranks = usable.cumsum(1)
+    rows, columns = np.nonzero(usable & (ranks <= top))
+    table = {
+        "query": queries.column("path")[rows],
+        "rank": ranks[rows, columns],
+        "match": base.column("path")[near.indices[rows, columns]],
+        "score": near.similarities[rows, columns].astype(float).round(6),
+    }
+    return Matches(pd.DataFrame(table))

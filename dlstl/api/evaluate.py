@@ -1,0 +1,92 @@
+"""`evaluate`."""
+
+from pathlib import Path
+
+from dlstl.api.features import Features
+from dlstl.api.given import without_given
+from dlstl.api.scoring import Search, report_class_mismatch, score_classes, search_within
+from dlstl.api.splits import a_few, scoring_rows
+from dlstl.api.task import checked_task
+from dlstl.data.read import DataSpec, read
+from dlstl.data.table import Data
+from dlstl.errors import InputError
+from dlstl.recipes import load
+from dlstl.recipes.settings import Reranking
+from dlstl.runs.folder import Run
+from dlstl.runs.results import Result
+
+
+def evaluate(
+    run: DataSpec | None = None,
+    *,
+    target: DataSpec | None = None,
+    query: DataSpec | None = None,
+    gallery: DataSpec | None = None,
+    rerank: bool = False,
+    task: str | None = None,
+    backbone: str | None = None,
+    recipe: str | Path | None = None,
+    settings: load.Assignments = (),
+    split: str | None = None,
+    ignore_cameras: bool = False,
+    seed: int | None = None,
+    smoke: bool = False,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Result:
+    """Score a run, a backbone or ready embeddings on `target`, or on `query` against `gallery`."""
+    if (query is None) != (gallery is None) or (target is None) == (query is None):
+        raise InputError("Give --target, or both --query and --gallery.")
+    reranking = load.validated(Reranking, load.merged(load.recipe(recipe), load.assignments(settings)))
+    description = {} if run is None else Run.finished(run).description()
+    config = description.get("config", {})
+    seed = config.get("seed", 0) if seed is None else seed
+    task = checked_task(task or ("retrieve" if query is not None else config.get("task", "retrieve")))
+    sets = [read(spec, data_root, seed) for spec in (target, query, gallery) if spec is not None]
+    sets = [data.with_column("camera", "") if ignore_cameras else data for data in sets]
+    for data in sets:
+        if not data.distinct("label"):
+            raise InputError(f"{data.name} has no labels to score against.")
+    if task != "retrieve" and (run is None or config["task"] == "retrieve" or query is not None or rerank):
+        raise InputError(
+            "Accuracy is scored with a RUN that has a classifier, on --target, without --rerank. To score embeddings "
+            "by their source's labels, use transduce --source SOURCE --target TARGET --no-reject --json."
+        )
+    if task == "retrieve":
+        search, split = _search(sets, split, seed)
+        search = search.smaller() if smoke else search
+        features = Features.choose(run, backbone, device, search.query, search.gallery)
+        embeddings = features.of_both(search.query, search.gallery)
+        scores = search.score(*embeddings, rerank=reranking if rerank else None, device=features.device)
+    else:
+        rows, split = scoring_rows(sets[0], split or config.get("split"))
+        rows = without_given(rows, description["data"]["target"]["given"])
+        rows = a_few(rows) if smoke else rows
+        embedder = Features.choose(run, backbone, device, rows).embedder
+        assert embedder is not None
+        classes = embedder.model.spec.classes
+        if not set(classes) & set(rows.distinct("label")):
+            raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
+        report_class_mismatch(rows, classes)
+        scores = score_classes(rows, embedder.predict(embedder(rows)), classes)
+    return Result(
+        run=None if run is None else str(run),
+        task=task,
+        method=config.get("method_name"),
+        metrics=scores.metrics,
+        target=" against ".join(data.name for data in sets),
+        split=split,
+        details=scores.details,
+    )
+
+
+def _search(sets: list[Data], split: str | None, seed: int) -> tuple[Search, str]:
+    if len(sets) == 2:
+        search = Search(*(data.split(split) for data in sets))
+        search.check()
+        return search, split or "all"
+    rows, split = scoring_rows(sets[0], split)
+    within = search_within(rows, seed)
+    if within is None:
+        raise InputError(f"No label in {rows.name} has two images, so there is no match to find.")
+    return within, split

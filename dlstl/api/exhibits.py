@@ -1,0 +1,98 @@
+"""Choosing what a run keeps for its report."""
+
+import copy
+
+import numpy as np
+from PIL import Image
+
+from dlstl.api.embedder import Embedder
+from dlstl.api.job import Job
+from dlstl.api.scoring import Search
+from dlstl.data.cache import load_inputs
+from dlstl.data.domain import Domain
+from dlstl.data.table import Data
+from dlstl.graph.knn import nearest
+from dlstl.metrics.retrieval import scorable
+from dlstl.models.inference import calibrate, embed, gather
+from dlstl.runs.sample import Sample
+
+_SAMPLE = 500  # images of each domain
+_THUMBNAIL = 64  # pixels on the longer side, at most
+_QUERIES, _RANKS, _UNSURE = 12, 10, 24
+
+
+def exhibits(before: Embedder, after: Embedder, job: Job) -> Sample:
+    rng = np.random.default_rng(job.config.seed)
+    target = job.search.gallery if job.search else job.scored if len(job.scored) else job.target
+    sample: Sample = {}
+    for side, data in (("source", job.source), ("target", target)):
+        rows = _spread(data, rng) if job.config.task == "retrieve" else np.sort(rng.permutation(len(data))[:_SAMPLE])
+        sample[f"{side}_labels"] = data.column("label")[rows].astype(str)
+        sample |= _thumbnails(f"{side}_images", data, rows, job)
+        for moment, embedder in (("before", before), ("after", after)):
+            net, model = job.config.model, embedder.model
+            inputs = embedder.pooled(data) if net.frozen else load_inputs(data, net.size)
+            domain = Domain(inputs.array[rows], job.device)
+            if side == "source" and embedder is not before:  # the adapted model holds the target's statistics
+                model = copy.deepcopy(model)
+                calibrate(model, domain, rng)
+            sample[f"{side}_{moment}"] = embed(model, domain, source=side == "source").features.astype(np.float16)
+            if model.spec.net.factors:
+                factors = gather(model, domain, lambda batch, model=model: model(batch).factors.sigmoid())  # type: ignore[misc]
+                sample[f"{side}_factors_{moment}"] = factors.astype(np.float16)
+    if job.search:
+        sample |= _matches(after, job.search, job, rng)
+    return sample | _unsure(after, job)
+
+
+def _spread(data: Data, rng: np.random.Generator) -> np.ndarray:
+    """Whole identities, where they are known: single images of each would show no clusters."""
+    labels = data.codes("label")
+    if labels.max() < 0:
+        return np.sort(rng.permutation(len(data))[:_SAMPLE])
+    turn = rng.permutation(labels.max() + 1)[labels]
+    crowd = np.bincount(labels + 1)[labels + 1] > _SAMPLE / 5  # such as a gallery's distractors
+    return np.sort(np.lexsort((turn, crowd))[:_SAMPLE])
+
+
+def _matches(embedder: Embedder, search: Search, job: Job, rng: np.random.Generator) -> Sample:
+    """A few queries' first matches, under the same rule as the scores."""
+    (labels, gallery_labels), (cameras, gallery_cameras), (files, gallery_files) = map(
+        search.codes, ("label", "camera", "path")
+    )
+    queries = rng.permutation(np.flatnonzero(scorable(labels, gallery_labels, **search.protocol())))[:_QUERIES]
+    similarities = embedder(search.query).features[queries] @ embedder(search.gallery).features.T
+    right = labels[queries, None] == gallery_labels
+    same_camera = (cameras[queries, None] == gallery_cameras) & (gallery_cameras >= 0)
+    ignored = (right & same_camera) | ((files[queries, None] == gallery_files) & (gallery_files >= 0))
+    ranks = min(_RANKS, int((~ignored).sum(1).min()))
+    found = np.argsort(np.where(ignored, np.inf, -similarities), axis=1, kind="stable")[:, :ranks]
+    return {
+        "match_right": np.take_along_axis(right, found, 1),
+        **_thumbnails("query_images", search.query, queries, job),
+        **_thumbnails("match_images", search.gallery, found, job),
+    }
+
+
+def _unsure(embedder: Embedder, job: Job) -> Sample:
+    """The images with the least likely class; for retrieval, those farthest from any other."""
+    embedded, classes = embedder(job.predicted), embedder.model.spec.classes
+    if classes:
+        sureness, names = embedded.probabilities.max(1), np.array(classes)[embedded.probabilities.argmax(1)]
+    else:
+        sureness = nearest(embedded.features, k=1, device=str(job.device)).similarities[:, 0]
+        names = np.full(len(sureness), "")
+    rows = np.argsort(sureness, kind="stable")[:_UNSURE]
+    images = _thumbnails("unsure_images", job.predicted, rows, job)
+    return {"unsure_labels": names[rows], "unsure_confidence": sureness[rows], **images}
+
+
+def _thumbnails(name: str, data: Data, rows: np.ndarray, job: Job) -> Sample:
+    if data.features is not None:
+        return {}
+    height, width = size = job.config.model.size
+    pixels = load_inputs(data, size).array
+    scale = min(1, _THUMBNAIL / max(size))
+    smaller = max(1, round(width * scale)), max(1, round(height * scale))
+    images = np.stack([np.asarray(Image.fromarray(pixels[row]).resize(smaller)) for row in rows.ravel()])
+    return {name: images.reshape(*rows.shape, *images.shape[1:])}

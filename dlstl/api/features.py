@@ -1,0 +1,49 @@
+"""Embeddings for commands that may have a RUN, a backbone or neither. Torch loads only if there is a model."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dlstl.data.read import DataSpec
+from dlstl.data.table import Data, check_same_width
+from dlstl.errors import InputError
+
+if TYPE_CHECKING:
+    from dlstl.api.embedder import Embedder
+
+_WORTH_A_GPU = 20_000  # rows; fewer are searched on the CPU before torch could even load
+
+
+@dataclass(frozen=True)
+class Features:
+    embedder: "Embedder | None"
+    device: str  # for k-NN searches
+
+    @classmethod
+    def choose(cls, run: DataSpec | None, backbone: str | None, device: str, *sets: Data) -> "Features":
+        if run is not None and backbone is not None:
+            raise InputError("Give a RUN or --backbone, not both: a run has its own backbone.")
+        if run is None and backbone is None:
+            if images := [data.name for data in sets if data.features is None]:
+                raise InputError(
+                    f"{images[0]} holds images. Give a RUN, or --backbone with a timm name, to embed them."
+                )
+            if device == "cpu" or (device == "auto" and sum(map(len, sets)) < _WORTH_A_GPU):
+                return cls(None, "cpu")
+            from dlstl.engine.device import choose_device
+
+            return cls(None, str(choose_device(device)))
+        from dlstl.api.embedder import Embedder
+
+        embedder = Embedder.of_backbone(str(backbone), sets[0], device) if run is None else Embedder.of_run(run, device)
+        return cls(embedder, str(embedder.device))
+
+    def of(self, data: Data, *, source: bool = False) -> np.ndarray:
+        return data.embeddings() if self.embedder is None else self.embedder(data, source=source).features
+
+    def of_both(self, one: Data, other: Data, *, source: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """With `source`, the first set is the source."""
+        first, second = self.of(one, source=source), self.of(other)
+        check_same_width(one, first, other, second)
+        return first, second

@@ -1,0 +1,139 @@
+"""Everything that can be read, checked and decided before training starts."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from dlstl.api.configure import Wishes, configure
+from dlstl.api.given import Given, draw_shots, only_given, read_given, without_given
+from dlstl.api.scoring import Search, report_class_mismatch, search_within
+from dlstl.api.splits import a_few, a_few_of_each, scoring_rows, training_rows
+from dlstl.api.task import checked_task, infer_task
+from dlstl.data.read import DataSpec, read
+from dlstl.data.table import Data, check_same_width, merge
+from dlstl.errors import InputError, some
+from dlstl.models.model import Model, Spec
+from dlstl.progress import log
+from dlstl.recipes.load import validated
+from dlstl.recipes.settings import Config, Task
+
+Sets = DataSpec | Sequence[DataSpec]
+MAX_CLASSES = 100_000
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    device: torch.device
+    spec: Spec
+    source: Data  # its labelled training rows
+    target: Data  # the rows to adapt to, with no label but the given ones
+    given: Given
+    predicted: Data  # the rows that get a line in predictions.csv, likewise without labels
+    scored: Data  # the rows to score, with their labels
+    split: str
+    search: Search | None  # for retrieval, how they are scored
+
+
+def plan(
+    sources: Sets,
+    targets: Sets | None,
+    wishes: Wishes,
+    *,
+    labels: DataSpec | None,
+    start: Model | None,
+    root: DataSpec | None,
+    device: torch.device,
+    ignore_cameras: bool,
+) -> Job:
+    """With no `targets`, the source stands in for them."""
+    early = validated(Config, {"task": "classify", **{key: wishes.get(key, 0) for key in ("seed", "shots")}})
+    source_sets = _read_all(sources, root, early.seed, ignore_cameras)
+    target_sets = [] if targets is None else _read_all(targets, root, early.seed, ignore_cameras)
+    if labels is not None and early.shots:
+        raise InputError("Give --shots or --labels, not both.")
+    given = {} if labels is None else read_given(labels, merge(target_sets, shared_labels=True))
+    task = _task(wishes, source_sets, target_sets, given, start)
+    source = merge(source_sets, shared_labels=task != "retrieve")
+    target = merge(target_sets, shared_labels=task != "retrieve") if target_sets else source
+    _check_widths(source, target)
+    source = _labelled_source(source)
+    config = configure(wishes, task, source, target, device.type)
+
+    if config.shots:
+        given = draw_shots(training_rows(target), config.shots, config.seed)
+    if target_sets:
+        _check_given(task, given, source)
+    scored, split = scoring_rows(target, config.split)
+    scored = without_given(scored, given)
+    search = search_within(scored, config.seed) if task == "retrieve" else None
+    hidden = only_given(target, given)
+    adapted = training_rows(
+        hidden.with_column("split", np.where(hidden.column("label"), "train", hidden.column("split")))
+    )
+    if len(adapted) < 2:
+        raise InputError(f"{target.name} has one image to adapt to. To label it, use pretrain and then transduce.")
+    if config.smoke:
+        source = a_few_of_each(source, source.distinct("label")[: 8 if task == "retrieve" else None], 4)
+        kept = a_few(adapted).table.index.union(adapted.labelled().table.index)
+        hidden = adapted = adapted.take(adapted.table.index.isin(kept))
+        scored, search = a_few(scored), search and search.smaller()
+    spec = Spec(
+        task=task,
+        net=config.model,
+        width=None if source.features is None else source.features.shape[1],
+        source_classes=tuple(source.distinct("label")),
+        target_classes=tuple(sorted(set(given.values()))) if task == "few-shot" else (),
+    )
+    if spec.classes:
+        report_class_mismatch(scored, spec.classes)
+    predicted = adapted if task == "retrieve" else hidden
+    return Job(config, device, spec, source, adapted, given, predicted, scored, split, search)
+
+
+def _read_all(specs: Sets, root: DataSpec | None, seed: int, ignore_cameras: bool) -> list[Data]:
+    sets = [read(spec, root, seed) for spec in ([specs] if isinstance(specs, str | os.PathLike) else specs)]
+    if not sets:
+        raise InputError("The list of sets is empty.")
+    return [data.with_column("camera", "") if ignore_cameras else data for data in sets]
+
+
+def _task(wishes: Wishes, sources: list[Data], targets: list[Data], given: Given, start: Model | None) -> Task:
+    if name := wishes.get("task"):
+        return checked_task(str(name))
+    if wishes.get("shots") or set(given.values()) - {label for data in sources for label in data.distinct("label")}:
+        return "few-shot"
+    if start is not None:
+        return start.spec.task
+    return "classify" if given else infer_task(sources, targets)
+
+
+def _check_widths(source: Data, target: Data) -> None:
+    if source.features is not None and target.features is not None:
+        check_same_width(source, source.features, target, target.features)
+
+
+def _labelled_source(source: Data) -> Data:
+    rows = training_rows(source)
+    labels = rows.distinct("label")
+    if len(labels) < 2:
+        found = f"only the label {labels[0]}" if labels else "no labels"
+        raise InputError(f"The source {source.name} has {found}. It needs two or more: a subfolder or label for each.")
+    if len(labels) > MAX_CLASSES:
+        raise InputError(f"The source {source.name} has {len(labels):,} labels, and the limit is {MAX_CLASSES:,}.")
+    if unlabelled := len(rows) - len(rows.labelled()):
+        log.info("%s: left out %d training rows that have no label", source.name, unlabelled)
+    return rows.labelled()
+
+
+def _check_given(task: Task, given: Given, source: Data) -> None:
+    classes = set(given.values())
+    if task == "few-shot" and len(classes) < 2:
+        raise InputError("few-shot needs labelled target images of two or more classes: pass --labels or --shots.")
+    if task == "retrieve" and given:
+        raise InputError("retrieve discovers identities by itself, and takes neither --labels nor --shots.")
+    if task == "classify" and (new := sorted(classes - set(source.distinct("label")))):
+        raise InputError(f"The source has no class {some(new)}. For new classes, use --task few-shot.")

@@ -1,0 +1,117 @@
+"""Scoring against the target's own labels. Training never imports this."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dlstl.api.splits import a_few_of_each, queries_and_gallery
+from dlstl.data.table import Data
+from dlstl.errors import InputError, some
+from dlstl.graph.features import unit
+from dlstl.graph.rerank import reranked
+from dlstl.metrics.classification import score_classification
+from dlstl.metrics.retrieval import Protocol, scorable, score_retrieval, score_similarities
+from dlstl.progress import log
+from dlstl.recipes.settings import Reranking
+
+_LARGEST_CONFUSION = 200  # classes; a larger matrix is too large to read or to keep
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Search:
+    """Queries, and the gallery that they are ranked against."""
+
+    query: Data
+    gallery: Data
+
+    def codes(self, column: str) -> tuple[np.ndarray, np.ndarray]:
+        """One numbering for both sides. Paths from different .npz files of the same name stay apart."""
+        sides = [side.column(column) for side in (self.query, self.gallery)]
+        if column == "path" and self.query.origin != self.gallery.origin:
+            return np.full(len(self.query), -1), np.full(len(self.gallery), -1)
+        values = np.concatenate(sides)
+        codes = np.where(values == "", -1, pd.factorize(values)[0])
+        return codes[: len(self.query)], codes[len(self.query) :]
+
+    def protocol(self) -> Protocol:
+        (query_cameras, gallery_cameras), (query_ids, gallery_ids) = self.codes("camera"), self.codes("path")
+        return Protocol(
+            query_cameras=query_cameras, gallery_cameras=gallery_cameras, query_ids=query_ids, gallery_ids=gallery_ids
+        )
+
+    def check(self) -> None:
+        """Refuse, before any long work, a search in which no query has a match that counts."""
+        if len(self.query) and len(self.gallery):
+            if scorable(*self.codes("label"), **self.protocol()).any():
+                return
+            query_ids, gallery_ids = self.codes("path")
+            if scorable(*self.codes("label"), query_ids=query_ids, gallery_ids=gallery_ids).any():
+                raise InputError(
+                    f"In {self.query.name}, every match is from its query's own camera, and the same-camera rule "
+                    "leaves none to score. To score without the rule, pass --ignore-cameras."
+                )
+        raise InputError(f"No query in {self.query.name} has another image with its label in {self.gallery.name}.")
+
+    def smaller(self) -> "Search":
+        """A few identities that can be scored, for a smoke run."""
+        usable = self.query.take(scorable(*self.codes("label"), **self.protocol()))
+        labels = usable.distinct("label")[:6]
+        return Search(a_few_of_each(usable, labels, 1), a_few_of_each(self.gallery, labels, 2))
+
+    def score(
+        self, query: np.ndarray, gallery: np.ndarray, *, rerank: Reranking | None = None, device: str = "cpu"
+    ) -> Scores:
+        query, gallery = unit(query), unit(gallery)
+        if rerank:
+            scores = score_similarities(
+                reranked(query, gallery, **rerank.model_dump(), device=device), *self.codes("label"), **self.protocol()
+            )
+        else:
+            scores = score_retrieval(query, gallery, *self.codes("label"), **self.protocol())
+        metrics = asdict(scores)
+        details = {key: metrics.pop(key) for key in ("left_out", "cmc")}
+        return Scores(metrics, details)
+
+
+def search_within(rows: Data, seed: int) -> Search | None:
+    """The search that scores these rows, or None if they have no labels to score by."""
+    search = Search(*queries_and_gallery(rows, seed))
+    if not search.query.distinct("label"):
+        return None
+    search.check()
+    return search
+
+
+def report_class_mismatch(rows: Data, classes: Sequence[str]) -> None:
+    present = set(rows.distinct("label"))
+    if absent := [name for name in classes if present and name not in present]:
+        log.info("%s has no labelled image of: %s", rows.name, some(absent))
+    if unknown := sorted(present - set(classes)):
+        log.info("The model has no class for these labels of %s, which count as wrong: %s", rows.name, some(unknown))
+
+
+def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
+    """Classes are matched by name. `predicted` holds places in `classes`, or -1."""
+    present = rows.distinct("label")
+    unknown = sorted(set(present) - set(classes))
+    if len(unknown) == len(present):
+        return Scores()
+    names = [*classes, *unknown]
+    scores = score_classification(rows.codes("label", names), predicted, len(names))
+    details: dict[str, Any] = {
+        "images": scores.rows,
+        "only_in_source": sorted(set(classes) - set(present)),
+        "only_in_target": unknown,
+    }
+    if len(names) <= _LARGEST_CONFUSION:
+        details |= {"classes": names, "confusion": scores.confusion.tolist()}
+    return Scores({"accuracy": scores.accuracy, "mean_class_accuracy": scores.mean_class_accuracy}, details)

@@ -1,0 +1,92 @@
+"""The two stages of training: pretraining, which is cached, and adaptation."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from filelock import FileLock
+
+from dlstl.api.embedder import Embedder
+from dlstl.api.job import Job
+from dlstl.data.cache import cache_folder, digest_of, load_inputs
+from dlstl.data.domain import Domain
+from dlstl.data.table import Data
+from dlstl.engine.device import fastest_precision, place
+from dlstl.engine.loop import train
+from dlstl.methods.pretrain import Pretrain
+from dlstl.methods.registry import method_for
+from dlstl.models.files import load_model, load_tensors, save_model
+from dlstl.models.inference import gather
+from dlstl.models.model import Model, Spec, grown
+from dlstl.progress import log
+from dlstl.runs.folder import Record, Run
+
+
+def fingerprint(data: Data, job: Job) -> str:
+    """Of the pixels and what is known of them, wherever the files lie."""
+    return digest_of(load_inputs(data, job.config.model.size).digest, data.column("label"), data.codes("camera"))
+
+
+def untrained_model(job: Job) -> Model:
+    torch.manual_seed(job.config.pretrain_seed)
+    return place(Model(job.spec.model_copy(update={"target_classes": ()}), pretrained=True), job.device)
+
+
+def pretrained_file(job: Job) -> Path:
+    config = job.config
+    weights = Path(config.model.weights).read_bytes() if Path(config.model.weights).is_file() else b""
+    settings = config.model_dump(include={"model", "augment", "pretrain", "pretrain_seed"})
+    arithmetic = job.device.type, fastest_precision(job.device)
+    key = digest_of(
+        fingerprint(job.source, job), settings, config.task == "retrieve", arithmetic, np.frombuffer(weights, np.uint8)
+    )
+    return cache_folder("pretrained") / f"{key}.safetensors"
+
+
+def pretrained_model(job: Job, run: Run) -> tuple[Model, list[Record]]:
+    """The source model and its log, trained now unless the cache holds it."""
+    file = pretrained_file(job)
+    with FileLock(file.with_suffix(".lock")):
+        if file.exists():
+            log.info("Reusing the cached pretraining on %s", job.source.name)
+        else:
+            model = untrained_model(job)
+            source = _domain(job.source, job.spec.source_classes, model, job)
+            checkpoint = file.with_suffix(".checkpoint")
+            rounds = train(Pretrain(model, source, source, job.config), checkpoint, run.write_log)
+            model.target_projection.load_state_dict(model.source_projection.state_dict())
+            save_model(file, model, rounds=rounds)
+            checkpoint.unlink()
+    return load_model(file), load_tensors(file)[1]["rounds"]
+
+
+def prepared(model: Model, spec: Spec, job: Job) -> Model:
+    """A copy of `model` to `spec`. A few-shot classifier starts as the nearest mean of the given images."""
+    torch.manual_seed(job.config.seed)
+    model = place(grown(model, spec), job.device)
+    if spec.target_classes:
+        given = _domain(job.target.labelled(), spec.target_classes, model, job)
+        factors = F.normalize(torch.from_numpy(gather(model, given, lambda batch: model(batch).factors)))
+        sums = torch.zeros(len(spec.target_classes), factors.shape[1]).index_add_(
+            0, torch.tensor(given.labels), factors
+        )
+        model.target_classifier.load_state_dict({"weight": F.normalize(sums)})
+    return model
+
+
+def adapted_model(start: Model, job: Job, run: Run, earlier: list[Record]) -> tuple[Model, list[Record]]:
+    kind = method_for(job.config.method_name, job.config.task)
+    source = _domain(job.source, job.spec.source_classes, start, job)
+    target = _domain(job.target, job.spec.classes, start, job)
+    model = prepared(start, kind.spec_for(job.spec, source, job.config), job)
+    rounds = train(
+        kind(model, source, target, job.config), run.checkpoint_file, lambda so_far: run.write_log(earlier + so_far)
+    )
+    return model, rounds
+
+
+def _domain(data: Data, classes: tuple[str, ...], model: Model, job: Job) -> Domain:
+    net = job.config.model
+    inputs = Embedder(model, job.device).pooled(data) if net.frozen else load_inputs(data, net.size)
+    return Domain(inputs.array, job.device, data.codes("label", classes), data.codes("camera"))

@@ -1,0 +1,129 @@
+"""`transduce`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from dlstl.api.features import Features
+from dlstl.api.given import Given, only_given, read_given
+from dlstl.api.labelling import Labelling, identity_labelling, labelling
+from dlstl.api.scoring import score_classes
+from dlstl.api.splits import a_few, a_few_of_each
+from dlstl.api.task import checked_task, infer_task
+from dlstl.data.read import DataSpec, read
+from dlstl.data.table import Data
+from dlstl.errors import InputError
+from dlstl.graph.features import centre, unit
+from dlstl.graph.knn import nearest
+from dlstl.graph.vote import vote
+from dlstl.methods.graph_labels import SOLVERS, GraphLabels, label_graph
+from dlstl.methods.identities import discover
+from dlstl.methods.questions import worth_asking
+from dlstl.recipes import load
+from dlstl.recipes.settings import Clustering, Task
+from dlstl.runs.folder import Run
+
+
+def transduce(
+    run: DataSpec | None = None,
+    *,
+    target: DataSpec,
+    source: DataSpec | None = None,
+    labels: DataSpec | None = None,
+    task: str | None = None,
+    solver: str | None = None,
+    graph: bool = True,
+    reject: bool = True,
+    ask: int | None = None,
+    backbone: str | None = None,
+    recipe: str | Path | None = None,
+    settings: load.Assignments = (),
+    split: str | None = None,
+    seed: int = 0,
+    smoke: bool = False,
+    device: str = "auto",
+    data_root: DataSpec | None = None,
+) -> Labelling:
+    """Label every target image, from a run's classifier, from `source` or from a few `labels`; or find identities.
+
+    With `ask`, return only that many unlabelled rows: those whose labels would help most.
+    """
+    if solver is not None and (solver not in SOLVERS or (not graph and solver != "vote")):
+        raise InputError(f"--solver is one of {', '.join(SOLVERS)}, and --no-graph means vote.")
+    if ask is not None and ask < 1:
+        raise InputError(f"--ask must be 1 or more, not {ask}.")
+    config = {} if run is None else Run.finished(run).description()["config"]
+    rows = read(target, data_root, seed).split(split)
+    voters = None if source is None else _voters(read(source, data_root, seed), smoke)
+    given = {} if labels is None else read_given(labels, rows)
+    if smoke:
+        rows = rows.take(
+            rows.table.index.isin(a_few(rows).table.index) | (only_given(rows, given).column("label") != "")
+        )
+    kind = _task(task, config.get("task"), voters, rows, given, asks=ask is not None)
+    layer = load.merged(load.recipe(recipe), load.assignments(settings))
+    features = Features.choose(run, backbone, device, rows, *([] if voters is None else [voters]))
+    if kind == "retrieve":
+        if given or ask or solver or not graph:
+            raise InputError(
+                "Identities are discovered by clustering, without --labels, --ask, --solver or --no-graph."
+            )
+        trained = {key: value for key, value in config.get("method", {}).items() if key in Clustering.model_fields}
+        clustering = load.validated(Clustering, trained | layer)
+        found = discover(features.of(rows), rows.codes("camera"), clustering, features.device)
+        return identity_labelling(rows, found, reject=reject)
+
+    options = load.validated(GraphLabels, layer)
+    embeddings, votes, classes = _votes(features, voters, rows, given, kind, options)
+    known = only_given(rows, given).codes("label", classes)
+    if ask is not None:
+        chosen = worth_asking(embeddings, votes, known, ask, seed, features.device)
+        sureness = np.zeros(len(chosen)) if votes is None else votes[chosen].max(1)
+        return labelling(rows.take(chosen), (), np.full(len(chosen), -1), sureness, task=kind)
+    if votes is None and len(classes) < 2:
+        raise InputError(
+            "There is nothing to label from. Give --source, a classifier's RUN, or --labels of two classes."
+        )
+    solver = solver if graph else "vote"
+    result = label_graph(embeddings, votes, known, len(classes), options, solver, reject=reject, device=features.device)
+    scores = score_classes(rows.take(known < 0), result.labels[known < 0], classes)
+    labelled = labelling(rows, classes, result.labels, result.confidence, task=kind, solver=result.solver)
+    return replace(labelled, search=result.search, metrics=scores.metrics, details=scores.details)
+
+
+def _voters(source: Data, smoke: bool) -> Data:
+    source = source.split("train" if "train" in source.distinct("split") else None).labelled()
+    if len(source.distinct("label")) < 2:
+        raise InputError(f"The source {source.name} needs two or more labels to choose between.")
+    return a_few_of_each(source, source.distinct("label")) if smoke else source
+
+
+def _task(named: str | None, of_run: Task | None, source: Data | None, rows: Data, given: Given, *, asks: bool) -> Task:
+    if named:
+        return checked_task(named)
+    if given and (of_run in (None, "retrieve") or source is not None):
+        return "classify" if source is not None and set(given.values()) <= {*source.distinct("label")} else "few-shot"
+    if of_run:
+        return of_run
+    if asks and source is None:
+        return "few-shot"
+    return infer_task([] if source is None else [source], [rows])
+
+
+def _votes(
+    features: Features, source: Data | None, rows: Data, given: Given, task: Task, options: GraphLabels
+) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
+    """The target's unit embeddings, what is believed of each row before the graph, and the classes' names."""
+    named = set(given.values())
+    prepare = centre if options.centre else unit
+    if source is not None and task == "classify":
+        classes = sorted({*source.distinct("label"), *named})
+        voters, embeddings = map(prepare, features.of_both(source, rows, source=True))
+        near = nearest(embeddings, voters, k=options.voters, device=features.device)
+        return embeddings, vote(near, source.codes("label", classes), len(classes)), classes
+    predicted = features.embedder.model.spec.classes if features.embedder else ()
+    if features.embedder and predicted and named <= set(predicted) and task == features.embedder.model.spec.task:
+        embedded = features.embedder(rows)
+        return prepare(embedded.features), embedded.probabilities, list(predicted)
+    return prepare(features.of(rows)), None, sorted(named)

@@ -1,0 +1,75 @@
+"""The command line. It only parses and prints, and imports nothing heavy until a command runs."""
+
+import errno
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from dlstl.cli import adapt, data, embed, evaluate, export, pretrain, report, search, transduce
+from dlstl.errors import InputError, RunError
+
+app = typer.Typer(
+    name="dlstl",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    epilog="Try it: dlstl adapt --source printed --target handwritten",
+)
+for module in (adapt, pretrain, transduce, evaluate, report, embed, search, export, data):
+    app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(module.command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"dlstl {version('dlstl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _start(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Adapt an image model from a labelled source to an unlabelled target."""
+    from dlstl.cli.printing import show_notices
+
+    show_notices()
+
+
+class Stopped(BaseException):
+    """Raised by Ctrl-C and SIGTERM, so that files are closed and locks released on the way out."""
+
+
+def _stop(number: int, _frame: object) -> None:
+    raise Stopped(number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, _stop)
+    signal.signal(signal.SIGTERM, _stop)
+    try:
+        app()
+    except Stopped as stopped:
+        _leave(128 + stopped.args[0], "Stopped. Finished rounds are saved: give the same command again to go on.")
+    except InputError as error:
+        _leave(2, f"Error: {error}")
+    except RunError as error:
+        _leave(1, f"Failed: {error}")
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _leave(1, f"Failed: {error.strerror}. Make room for the run and DLSTL_CACHE, then give the command again.")
+        if error.filename:
+            _leave(2, f"Error: {error.filename}: {error.strerror}.")
+        _leave(1, f"Failed: {error}")
+    except MemoryError:
+        _leave(1, "Failed: out of memory. Use fewer images at a time, or lower model.size or a batch with --set.")
+
+
+def _leave(code: int, message: str) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(code)

@@ -1,0 +1,39 @@
+from typing import Annotated
+
+from typer import Option
+
+import dlstl
+from dlstl.cli import options as o
+from dlstl.cli.printing import print_json, print_text
+
+EXAMPLE = "dlstl search runs/digits --query handwritten --gallery printed --top 3"
+
+
+def command(
+    query: Annotated[str, Option(metavar="DATA", help=f"What to look for: one image, {o.DATA}.")],
+    gallery: Annotated[str, Option(metavar="DATA", help="Where to look.")],
+    run: o.OptionalRun = None,
+    top: Annotated[int, Option(metavar="K", help="Matches for each query.")] = 10,
+    query_split: o.TakenSplit = None,
+    gallery_split: o.TakenSplit = None,
+    data_root: o.DataRoot = None,
+    backbone: o.Backbone = None,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> None:
+    """Find each query's nearest gallery images, as CSV: query,rank,match,score."""
+    matches = dlstl.search(
+        run,
+        query=query,
+        gallery=gallery,
+        top=top,
+        backbone=backbone,
+        query_split=query_split,
+        gallery_split=gallery_split,
+        device=device,
+        data_root=data_root,
+    )
+    if as_json:
+        print_json({"matches": matches.table.to_dict("records")})
+    else:
+        print_text(matches.to_csv())

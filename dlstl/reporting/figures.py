@@ -1,0 +1,150 @@
+"""A run's figures. Each takes plain arrays, and draws text as text, never as mathematics."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from dlstl.reporting.summary import COUNTS, SIGNS
+from dlstl.runs.folder import Record
+from dlstl.runs.sample import Sample
+
+BLUE, ORANGE, GREY, GREEN, RED = "#2b6cb0", "#e07b16", "#8a94a3", "#1a8f55", "#d6333c"
+STYLE = {
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,
+}
+_WIDTH = 9.0  # inches
+
+
+def _panels(count: int, height: float, across: int = 3, width: float = _WIDTH) -> tuple[Figure, list[Axes]]:
+    across = min(across, count)
+    down = -(-count // across)
+    figure = Figure((width, height * down), layout="constrained")
+    return figure, [figure.add_subplot(down, across, place + 1) for place in range(count)]
+
+
+def _short(text: str, most: int = 18) -> str:
+    return text if len(text) <= most else text[: most - 1] + "…"
+
+
+def curves(rounds: list[Record]) -> Figure:
+    """Each label-free sign, and each stage's losses, round by round."""
+    signs = [key for key in SIGNS if any(key in entry["signs"] for entry in rounds)]
+    stages = list(dict.fromkeys(entry["stage"] for entry in rounds))
+    figure, panels = _panels(len(signs) + len(stages), 2.1)
+    for key, axes in zip(signs, panels, strict=False):
+        axes.plot(
+            *zip(*((e["round"], e["signs"][key]) for e in rounds if key in e["signs"]), strict=True), ".-", c=BLUE
+        )
+        axes.set(title=SIGNS[key], ylim=(0, axes.get_ylim()[1] * 1.05))
+        if key not in COUNTS:
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+    for stage, axes in zip(stages, panels[len(signs) :], strict=True):
+        entries = [entry for entry in rounds if entry["stage"] == stage]
+        for term in dict.fromkeys(term for entry in entries for term in entry["losses"]):
+            axes.plot([e["round"] for e in entries], [e["losses"].get(term, np.nan) for e in entries], ".-", label=term)
+        axes.set(title=f"Losses in {stage}", ylim=(0, axes.get_ylim()[1] * 1.05))
+        axes.legend(fontsize=8)
+    for axes in panels:
+        axes.set_xlabel("round")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
+
+
+def tsne(sample: Sample, moments: Sequence[str]) -> Figure:
+    """Both domains in one map: by domain above, and by label below."""
+    from sklearn.manifold import TSNE
+
+    count = len(sample["source_labels"])
+    names = np.concatenate([sample["source_labels"], sample["target_labels"]])
+    distinct, codes = np.unique(names, return_inverse=True)
+    colours = colormaps["tab10" if len(distinct) <= 10 else "tab20"](codes % (10 if len(distinct) <= 10 else 20))
+    colours[names == ""] = (0.7, 0.7, 0.7, 1)
+    figure, panels = _panels(2 * len(moments), 3.6, len(moments), _WIDTH * len(moments) / 2)
+    for moment, by_domain, by_label in zip(moments, panels, panels[len(moments) :], strict=False):
+        features = np.concatenate([sample[f"source_{moment}"], sample[f"target_{moment}"]]).astype(np.float32)
+        mapper = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, init="random", random_state=0)
+        points = mapper.fit_transform(features)
+        for side, rows, colour, marker in (
+            ("source", slice(count), BLUE, "o"),
+            ("target", slice(count, None), ORANGE, "^"),
+        ):
+            by_domain.scatter(points[rows, 0], points[rows, 1], s=10, c=colour, marker=marker, alpha=0.65, lw=0, label=side)
+            by_label.scatter(points[rows, 0], points[rows, 1], s=10, c=colours[rows], marker=marker, alpha=0.8, lw=0)
+        for axes, by in ((by_domain, "domain"), (by_label, "label")):
+            axes.set(title=f"{moment.capitalize()}, by {by}" if len(moments) > 1 else f"By {by}", xticks=[], yticks=[])
+            axes.spines[:].set(visible=True, color="#dde1e7")
+    panels[0].legend(markerscale=2)
+    return figure
+
+
+def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:
+    side = min(_WIDTH, 3.5 + 0.18 * len(classes))
+    figure, (axes,) = _panels(1, side, width=side)
+    shares = matrix / np.maximum(1, matrix.sum(1, keepdims=True))
+    axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1)  # the root, so that small confusions show
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(classes) <= 40:
+        names = [_short(name) for name in classes]
+        axes.set_xticks(range(len(names)), names, rotation=90 if max(map(len, names)) > 2 else 0)
+        axes.set_yticks(range(len(names)), names)
+        for row, column in zip(*matrix.nonzero(), strict=True):
+            colour, size = "white" if shares[row, column] > 0.4 else "black", 8 if len(names) < 16 else 6
+            axes.text(column, row, str(matrix[row, column]), ha="center", va="center", size=size, color=colour)
+    return figure
+
+
+def cmc(after: Sequence[float], before: Sequence[float] | None) -> Figure:
+    figure, (axes,) = _panels(1, 3.2, width=5.5)
+    for values, name, colour in ((before, "source only", GREY), (after, "this model", BLUE)):
+        if values:
+            axes.plot(range(1, 21), values[:20], ".-", c=colour, label=name)
+    axes.set(xlabel="rank", ylabel="queries with a match by then, %", ylim=(0, 101), xticks=[1, 5, 10, 15, 20])
+    axes.legend(loc="lower right")
+    return figure
+
+
+def factor_histograms(sample: Sample) -> Figure:
+    moments = [moment for moment in ("before", "after") if f"target_factors_{moment}" in sample]
+    figure, panels = _panels(len(moments), 2.4)
+    for moment, axes in zip(moments, panels, strict=True):
+        axes.hist(sample[f"target_factors_{moment}"].ravel().astype(float), 40, range=(0, 1), density=True, color=BLUE)
+        axes.set(title=moment.capitalize(), xlabel="factor value", yticks=[])
+    return figure
+
+
+def pictures(
+    images: np.ndarray, captions: np.ndarray | None = None, frames: np.ndarray | None = None, gap_after: int = 0
+) -> Figure:
+    """A sheet of (rows, columns, H, W, 3) images, each with its caption and frame colour, if it has one."""
+    down, across, height, width, _ = images.shape
+    tall = height / width
+    pitch = tall + (0.14 if captions is None else 0.2 + 0.22 * (1 + max(text.count("\n") for text in captions.flat)))
+    span = 1.14 * across + 0.4 * bool(gap_after)
+    inch = min(0.8, _WIDTH / span)
+    figure = Figure((span * inch, down * pitch * inch))
+    axes = figure.add_axes((0, 0, 1, 1))
+    for row, column in np.ndindex(down, across):
+        left, top = 0.07 + 1.14 * column + 0.4 * (0 < gap_after <= column), 0.07 + pitch * row
+        axes.imshow(images[row, column], extent=(left, left + 1, top + tall, top), interpolation="bilinear")
+        if frames is not None and frames[row, column]:
+            dashed = "--" if frames[row, column] == RED else "-"  # not by colour alone
+            axes.add_patch(Rectangle((left, top), 1, tall, fill=False, ec=frames[row, column], lw=2.5, ls=dashed))
+        if captions is not None:
+            text = "\n".join(_short(line, 14) for line in str(captions[row, column]).split("\n"))
+            axes.text(left + 0.5, top + tall + 0.05, text, ha="center", va="top", size=7)
+    axes.set(xlim=(0, span), ylim=(down * pitch, 0))
+    axes.set_axis_off()
+    return figure

@@ -1,0 +1,87 @@
+"""The HTML page, which holds everything that it shows; and the same figures as files."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import matplotlib
+from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
+
+from dlstl.recipes.load import flattened
+from dlstl.reporting.figures import STYLE
+from dlstl.reporting.formats import Cells
+from dlstl.reporting.groups import Group
+from dlstl.reporting.sections import sections
+from dlstl.reporting.summary import METRICS, result_table
+from dlstl.runs.atomic import write
+from dlstl.runs.folder import Record, Run
+from dlstl.runs.results import Result
+
+_MOST_IN_DETAIL = 8  # groups; the table above them lists every one
+_DPI = 150
+
+
+def page(groups: Sequence[Group], header: Sequence[str], rows: Cells) -> str:
+    templates = Environment(
+        loader=PackageLoader("dlstl.reporting", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    with _drawing():
+        runs = [_in_detail(group) for group in groups[:_MOST_IN_DETAIL]]
+    several = len(groups) > 1 or len(groups[0].runs) > 1
+    return templates.get_template("page.html").render(
+        header=header, rows=rows, runs=runs, several=several, left_out=len(groups) - len(runs)
+    )
+
+
+def save_figures(groups: Sequence[Group], folder: Path) -> None:
+    """Of each group's first run; in numbered subfolders if there are several."""
+    with _drawing():
+        for number, group in enumerate(groups, 1):
+            run = Run(group.runs[0])
+            place = folder / f"{number}-{run.folder.name}" if len(groups) > 1 else folder
+            for section in sections(run):
+                for kind in ("pdf", "png"):
+                    write(place / f"{section.name}.{kind}", _saved(section.figure, kind, 300))
+
+
+@contextmanager
+def _drawing() -> Iterator[None]:
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def _saved(figure: Figure, kind: str, dpi: int) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, dpi=dpi, **({"pil_kwargs": {"quality": 90}} if kind == "webp" else {}))  # type: ignore[arg-type]
+    return content.getvalue()
+
+
+def _in_detail(group: Group) -> Record:
+    run = Run(group.runs[0])
+    result, description = Result.from_dict(run.results(), run.folder.resolve().name), run.description()
+    metrics, before = result.metrics or {}, result.source_only if result.method != "source-only" else None
+    _, sign_rows, _, notes = result_table(result)
+    return {
+        "group": group,
+        "seconds": result.seconds,
+        "scores": [(name, metrics[key], before and before[key]) for key, name in METRICS.items() if key in metrics],
+        "signs": [] if metrics else sign_rows,
+        "notes": notes,
+        "classes": _by_class(result.details),
+        "sections": [
+            (section, base64.b64encode(_saved(section.figure, "webp", _DPI)).decode()) for section in sections(run)
+        ],
+        "hardware": description["hardware"],
+        "settings": flattened({**description["config"], "versions": description["versions"]}),
+    }
+
+
+def _by_class(details: Record) -> list[tuple[str, int, float | None]]:
+    """Each class's name, its number of scored images, and its accuracy."""
+    rows = zip(details.get("classes", []), details.get("confusion", []), strict=True)
+    return [(name, sum(row), 100 * row[i] / sum(row) if sum(row) else None) for i, (name, row) in enumerate(rows)]

@@ -1,0 +1,101 @@
+"""Which figures a run has, and what to say about each."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from dlstl.reporting import figures
+from dlstl.runs.folder import Run
+from dlstl.runs.sample import Sample, read_sample
+
+
+@dataclass(frozen=True)
+class Section:
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+
+def sections(run: Run) -> Iterator[Section]:
+    results, sample, rounds = run.results(), read_sample(run.sample_file), run.log()
+    details, adapted = results["details"], results["method"] != "source-only"
+    yield Section(
+        "tsne",
+        "The two domains",
+        "A t-SNE map of a sample of each: circles are source images, and triangles target images. With shared classes, "
+        "the domains should come to overlap. With new ones, the target should form tight clusters of its own.",
+        figures.tsne(sample, ("before", "after") if adapted else ("after",)),
+    )
+    if rounds:
+        caption = (
+            "None of these uses a target label. A healthy run settles: fewer labels change, and fewer are left out."
+        )
+        yield Section("rounds", "Round by round", caption, figures.curves(rounds))
+    if "confusion" in details:
+        matrix = figures.confusion(np.array(details["confusion"]), details["classes"])
+        yield Section("confusion", "Confusion matrix", "Scored images, by their true and predicted class.", matrix)
+    if "cmc" in details:
+        curve = figures.cmc(details["cmc"], details.get("cmc_before") if adapted else None)
+        yield Section("cmc", "CMC curve", "How far down the ranking a query's first true match lies.", curve)
+    if "target_factors_after" in sample:
+        caption = "The target's factor values. The entropy loss drives them to 0 or 1."
+        yield Section("factors", "Factors", caption, figures.factor_histograms(sample))
+    if "target_images" in sample:
+        yield from _picture_sections(sample)
+
+
+def _picture_sections(sample: Sample) -> Iterator[Section]:
+    if "match_images" in sample:
+        images = np.concatenate([sample["query_images"][:, None], sample["match_images"]], axis=1)
+        frames = np.where(sample["match_right"], figures.GREEN, figures.RED)
+        sheet = figures.pictures(images[:6], frames=np.insert(frames, 0, "", axis=1), gap_after=1)
+        caption = (
+            "Random queries, each with its first matches. A solid green frame is right, and a dashed red one wrong."
+        )
+        yield Section("matches", "Ranked matches", caption, sheet)
+    caption = (
+        "Target images in the top row. Below each, the nearest images in a sample of the source, with their labels."
+    )
+    yield Section("nearest", "Nearest source images", caption, _nearest_source(sample))
+    if "target_factors_after" in sample:
+        caption = "A row for each factor that varies most: its strongest source images, then target images."
+        yield Section("strongest", "What the factors respond to", caption, _strongest(sample))
+    count = len(sample["unsure_images"])
+    shape = (2, count // 2) if count > 12 else (1, count)
+    notes = np.char.strip(
+        [f"{n}\n{c:.2f}" for n, c in zip(sample["unsure_labels"], sample["unsure_confidence"], strict=True)]
+    )
+    images, notes = (
+        part[: shape[0] * shape[1]].reshape(*shape, *part.shape[1:]) for part in (sample["unsure_images"], notes)
+    )
+    sureness = (
+        "predicted class and its probability" if sample["unsure_labels"][0] else "similarity to the nearest other"
+    )
+    caption = (
+        f"The target images that the model is least sure of, with their {sureness}. Look here for junk and surprises."
+    )
+    yield Section("unsure", "Least certain images", caption, figures.pictures(images, notes))
+
+
+def _nearest_source(sample: Sample) -> Figure:
+    count = len(sample["target_after"])
+    rows = np.linspace(0, count - 1, min(12, count)).astype(int)
+    similarities = sample["target_after"][rows].astype(np.float32) @ sample["source_after"].astype(np.float32).T
+    found = np.argsort(-similarities, axis=1)[:, :3].T
+    images = np.concatenate([sample["target_images"][rows][None], sample["source_images"][found]])
+    captions = np.concatenate([sample["target_labels"][rows][None], sample["source_labels"][found]])
+    frames = np.full(captions.shape, "", dtype=object)
+    frames[0] = figures.ORANGE
+    return figures.pictures(images, captions, frames)
+
+
+def _strongest(sample: Sample) -> Figure:
+    top = np.argsort(-sample["target_factors_after"].astype(np.float32).var(0))[:6]
+    halves = [
+        sample[f"{side}_images"][np.argsort(-sample[f"{side}_factors_after"][:, top], axis=0)[:10].T]
+        for side in ("source", "target")
+    ]
+    return figures.pictures(np.concatenate(halves, axis=1), gap_after=halves[0].shape[1])
