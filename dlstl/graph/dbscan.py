@@ -34,7 +34,7 @@ def dbscan(neighbourhoods: Iterable[tuple[np.ndarray, np.ndarray]], rows: int, m
 
 
 @njit(cache=True, nogil=True)
-def _root(parent: np.ndarray, row: int) -> int:
+def _root(parent: np.ndarray, row: np.int64) -> np.int64:
     while parent[row] != row:
         parent[row] = parent[parent[row]]
         row = parent[row]
@@ -48,5 +48,5 @@ def _join_cores(members: np.ndarray, ends: np.ndarray, start: int, core: np.ndar
         if core[start + offset]:
             for j in members[ends[offset] : ends[offset + 1]]:
                 if core[j]:
-                    a, b = _root(parent, start + offset), _root(parent, np.int64(j))
+                    a, b = _root(parent, np.int64(start + offset)), _root(parent, np.int64(j))
                     parent[max(a, b)] = min(a, b)

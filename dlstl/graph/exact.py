@@ -123,4 +123,4 @@ def _rescore(
                 score += a[d] * b[d]
             out[i, place] = score
             if place < k:
-                worst = min(worst, score)
+                worst = min(worst, float(score))

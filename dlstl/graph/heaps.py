@@ -24,16 +24,20 @@ class Heaps:
 
     def offer(self, tile: np.ndarray, rows: slice, columns: slice, *, mirror: bool = False) -> None:
         """Offer each query in `rows` its similarities to `columns`, and with `mirror` the other way round too."""
-        keys, floors = self.keys[rows], self.floors[rows]
-        for_blocks(lambda part: _offer_rows(tile[part], columns.start, keys[part], floors[part]), len(tile), 256)
+        queries = np.arange(rows.start, rows.stop)
+        for_blocks(lambda part: self.offer_to(queries[part], tile[part], columns.start), len(tile), 256)
         if mirror:
             keys, floors = self.keys[columns], self.floors[columns]
             for_blocks(
                 lambda part: _offer_columns(tile, part.start, rows.start, keys[part], floors[part]), len(keys), 512
             )
 
+    def offer_to(self, queries: np.ndarray, tile: np.ndarray, first_index: int) -> None:
+        """Offer any `queries` their rows of `tile`, on this thread."""
+        _offer_rows(tile, queries, first_index, self.keys, self.floors)
+
     def ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        """Indices and similarities, (queries, k), best first."""
+        """Indices and similarities, (queries, k), best first. The index is -1 where too few were offered."""
         return unpack(self.keys)
 
 
@@ -70,17 +74,17 @@ def _push(keys: np.ndarray, floors: np.ndarray, query: int, similarity: np.float
 
 
 @njit(cache=True, nogil=True)
-def _offer_rows(tile: np.ndarray, first_index: int, keys: np.ndarray, floors: np.ndarray) -> None:
+def _offer_rows(tile: np.ndarray, queries: np.ndarray, first_index: int, keys: np.ndarray, floors: np.ndarray) -> None:
     width = tile.shape[1]
-    for query in range(len(tile)):
+    for row, query in enumerate(queries):
         for start in range(0, width, CHUNK):
             marks, floor = np.uint64(0), floors[query]
-            for step in range(_span(start, width)):
-                marks |= np.uint64(tile[query, np.uint64(start + step)] >= floor) << np.uint64(step)
+            for step in range(min(CHUNK, width - start)):
+                marks |= np.uint64(tile[row, np.uint64(start + step)] >= floor) << np.uint64(step)
             while marks:
-                column = start + _lowest(marks)
+                column = start + int(_lowest(marks))
                 marks &= marks - np.uint64(1)
-                _push(keys, floors, query, tile[query, column], first_index + column)
+                _push(keys, floors, query, tile[row, column], first_index + column)
 
 
 @njit(cache=True, nogil=True)
@@ -88,21 +92,16 @@ def _offer_columns(tile: np.ndarray, first_column: int, first_index: int, keys: 
     for row in range(len(tile)):
         for start in range(0, len(floors), CHUNK):
             marks = np.uint64(0)
-            for step in range(_span(start, len(floors))):
+            for step in range(min(CHUNK, len(floors) - start)):
                 at = np.uint64(start + step)
                 marks |= np.uint64(tile[row, np.uint64(first_column) + at] >= floors[at]) << np.uint64(step)
             while marks:
-                query = start + _lowest(marks)
+                query = start + int(_lowest(marks))
                 marks &= marks - np.uint64(1)
                 _push(keys, floors, query, tile[row, first_column + query], first_index + row)
 
 
 @njit(cache=True, nogil=True, inline="always")
-def _span(start: int, width: int) -> int:
-    return min(CHUNK, width - start)
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _lowest(marks: np.uint64) -> int:
+def _lowest(marks: np.uint64) -> np.int64:
     """The place of the lowest set bit, read from the exponent of that bit as a float."""
     return (np.float64(marks & (~marks + np.uint64(1))).view(np.int64) >> 52) - 1023

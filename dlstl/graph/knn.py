@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dlstl.errors import InputError
-from dlstl.graph import faiss_search
+from dlstl.graph import gpu
+from dlstl.graph.approximate import search_inverted_file
 from dlstl.graph.exact import Found, bfloat16_pays, search_bfloat16, search_float32
 from dlstl.metrics.checks import checked_matrix, checked_pair
 
@@ -68,15 +69,15 @@ def check_graph(neighbours: Neighbours, rows: int) -> None:
 
 def _search(queries: np.ndarray, base: np.ndarray, k: int, device: str, exact_pairs: float) -> tuple[Found, str]:
     kind, _, number = str(device).partition(":")
-    if kind == "cuda" and queries.size * len(base) >= GPU_WORK and k <= faiss_search.GPU_LARGEST_K:
+    if kind == "cuda" and queries.size * len(base) >= GPU_WORK and k <= gpu.LARGEST_K:
         card = int(number or 0)
-        if faiss_search.gpu_works(card):
+        if gpu.works(card):
             try:
-                return faiss_search.search_gpu(queries, base, k, card), "exact (FAISS, GPU)"
+                return gpu.search(queries, base, k, card), "exact (FAISS, GPU)"
             except RuntimeError as error:
                 log.info("FAISS failed on GPU %d (%s), so this search runs on the CPU.", card, error)
-    if len(queries) * len(base) > exact_pairs and faiss_search.faiss_loads():
-        return faiss_search.search_inverted_file(queries, base, k)
+    if len(queries) * len(base) > exact_pairs and gpu.faiss_loads():
+        return search_inverted_file(queries, base, k)
     if bfloat16_pays(queries, base, k):
         return search_bfloat16(queries, base, k), "exact (bfloat16 shortlist)"
     return search_float32(queries, base, k), "exact"

@@ -11,8 +11,8 @@ import numpy as np
 
 from dlstl.errors import InputError
 from dlstl.metrics.blocks import blocks, for_blocks
-from dlstl.metrics.checks import checked_codes, checked_matrix, checked_pair
-from dlstl.metrics.ranks import rank_matches
+from dlstl.metrics.checks import checked_codes, checked_pair
+from dlstl.metrics.ranks import candidates, rank_matches
 
 Similarities = Callable[[slice], np.ndarray]
 """From a slice of query rows to their (rows, gallery) similarities. Larger is closer."""
@@ -75,10 +75,20 @@ def score_similarities(
         raise InputError(f"No query can be scored ({why}).{advice}")
 
     results = np.zeros((len(query_labels), 3))
+    tables = query, gallery, candidates(query[0], gallery[0]), candidates(query[2], gallery[2]), results
+
+    def rank(rows: slice) -> None:
+        block = np.ascontiguousarray(similarities(rows), np.float32)
+        if block.shape != (expected := (rows.stop - rows.start, len(gallery_labels))):
+            raise InputError(f"Expected similarities of shape {expected}, got {block.shape}.")
+        for_blocks(lambda part: rank_matches(block[part], rows.start + part.start, *tables), len(block), 128)
+        if len(broken := np.flatnonzero(np.isnan(results[rows, 0]))):
+            raise InputError(f"similarities, row {rows.start + broken[0]}: holds a NaN or infinite value.")
+
     for rows in blocks(len(query_labels), BLOCK_ENTRIES // len(gallery_labels)):
-        _rank_block(similarities, rows, query, gallery, results)
+        rank(rows)
     first, precision, penalty = results[results[:, 0] > 0].T
-    cmc = [float(100 * np.mean(first <= rank)) for rank in range(1, CMC_RANKS + 1)]
+    cmc = [float(100 * np.mean(first <= place)) for place in range(1, CMC_RANKS + 1)]
     return RetrievalScores(
         r1=cmc[0],
         r5=cmc[4],
@@ -94,16 +104,6 @@ def score_similarities(
 def scorable(query_labels: np.ndarray, gallery_labels: np.ndarray, **protocol: Unpack[Protocol]) -> np.ndarray:
     """Which queries have a match that counts: bool (queries,). Needs no features."""
     return ~np.any(list(_reasons(*_sides(query_labels, gallery_labels, protocol)).values()), axis=0)
-
-
-def _rank_block(
-    similarities: Similarities, rows: slice, query: np.ndarray, gallery: np.ndarray, results: np.ndarray
-) -> None:
-    block = checked_matrix(similarities(rows), f"similarities from query {rows.start} on")
-    query, results = query[:, rows], results[rows]
-    if block.shape != (query.shape[1], gallery.shape[1]):
-        raise InputError(f"Expected similarities of shape {(query.shape[1], gallery.shape[1])}, got {block.shape}.")
-    for_blocks(lambda part: rank_matches(block[part], query[:, part].copy(), gallery, results[part]), len(block), 128)
 
 
 def _sides(query_labels: np.ndarray, gallery_labels: np.ndarray, protocol: Protocol) -> tuple[np.ndarray, np.ndarray]:
@@ -134,7 +134,7 @@ def _reasons(query: np.ndarray, gallery: np.ndarray) -> dict[str, np.ndarray]:
     def agreeing(*fields: int) -> np.ndarray:
         """How many gallery rows agree with each query on all of `fields`. Nothing agrees with -1."""
         values = np.hstack([query[list(fields)], gallery[list(fields)]])
-        known = (values >= 0).all(axis=0)
+        known = values.min(axis=0) >= 0
         key = np.zeros(known.sum(), np.int64)
         for field in values[:, known]:
             key = np.unique(key * len(key) + np.unique(field, return_inverse=True)[1], return_inverse=True)[1]
