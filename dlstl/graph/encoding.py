@@ -47,7 +47,7 @@ def encode_by_camera(
     inside = _with_self(inside)
     members = np.hstack([_reciprocal(inside[:, : k1_inside + 1]), _reciprocal(outside[:, :k1_outside])])
     weights = _weigh(features, members, np.empty((len(features), 0), np.int32), None)
-    return _average(weights, np.hstack([inside[:, :k2_inside], outside[:, :k2_outside]])), ", ".join(sorted(searches))
+    return _average(weights, np.hstack([inside[:, :k2_inside], outside[:, :k2_outside]])), "; ".join(sorted(searches))
 
 
 def _with_self(indices: np.ndarray) -> np.ndarray:
