@@ -65,6 +65,7 @@ def search(
     gallery: DataSpec,
     top: int = 10,
     backbone: str | None = None,
+    split: str | None = None,
     query_split: str | None = None,
     gallery_split: str | None = None,
     device: str = "auto",
@@ -73,7 +74,8 @@ def search(
     """Each query's `top` nearest gallery images. A file never matches itself."""
     if not 1 <= top <= MAX_TOP:
         raise InputError(f"--top must be from 1 to {MAX_TOP:,}, not {top}.")
-    queries, base = read(query, data_root).split(query_split), read(gallery, data_root).split(gallery_split)
+    queries = read(query, data_root).split(query_split or split)
+    base = read(gallery, data_root).split(gallery_split or split)
     features = Features.choose(run, backbone, device, queries, base)
     files, base_files = Search(queries, base).codes("path")
     copies = int(np.bincount(base_files[np.isin(base_files, files) & (base_files >= 0)]).max(initial=0))

@@ -1,5 +1,6 @@
 """Embeddings for commands that may have a RUN, a backbone or neither. Torch loads only if there is a model."""
 
+import shutil
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -29,7 +30,8 @@ class Features:
                 raise InputError(
                     f"{images[0]} holds images. Give a RUN, or --backbone with a timm name, to embed them."
                 )
-            if device == "cpu" or (device == "auto" and sum(map(len, sets)) < _WORTH_A_GPU):
+            worth_looking = sum(map(len, sets)) >= _WORTH_A_GPU and shutil.which("nvidia-smi")
+            if device == "cpu" or (device == "auto" and not worth_looking):
                 return cls(None, "cpu")
             from dlstl.engine.device import choose_device
 

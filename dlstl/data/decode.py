@@ -17,7 +17,9 @@ def decode(data: Data, path: str, size: Size) -> np.ndarray:
     height, width = size
     with _opened(data, path) as image:
         ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_as_rgb(image).resize((width, height), Image.Resampling.BILINEAR))
+        # One axis at a time, because Pillow's own order, and so its rounding, changes with its version.
+        across = _as_rgb(image).resize((width, image.height), Image.Resampling.BILINEAR)
+        return np.asarray(across.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def typical_size(data: Data, sample: int = 64) -> Size:

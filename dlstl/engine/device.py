@@ -1,5 +1,9 @@
 """Choosing a device, and the arithmetic that is fastest on it."""
 
+import ctypes
+import platform
+from functools import cache
+
 import torch
 
 from dlstl.errors import InputError
@@ -27,11 +31,25 @@ def fastest_precision(device: torch.device) -> torch.dtype:
 def place(model: Model, device: torch.device) -> Model:
     if device.type == "cuda":
         torch.backends.cudnn.benchmark = True
+    else:
+        _keep_freed_memory()
     model.precision = fastest_precision(device)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands each step's buffers back to the kernel, and faulting them in again takes a tenth of the step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
+        libc = ctypes.CDLL(None)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.mallopt(trim_threshold, 1 << 30)
+
+
 def describe(device: torch.device) -> str:
     threads = torch.get_num_threads()
-    where = torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads} CPU thread{'s' * (threads > 1)}"
+    where = (
+        torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads} CPU thread{'s' * (threads > 1)}"
+    )
     return f"{where}, {str(fastest_precision(device)).removeprefix('torch.')}"

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
-from pydantic import NonNegativeFloat, NonNegativeInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from dlstl.data.augment import augment
@@ -50,7 +50,6 @@ Variant = Literal[
     "train-target",
 ]
 _AUTO_STEPS = 5
-_POOL = 15_000  # the most target images that a round's neighbourhoods are drawn from
 
 
 class CFSM(Method):
@@ -75,6 +74,8 @@ class CFSM(Method):
         """An addition: fill the target's half with groups of this many neighbours in factor space; 0 for none."""
         reach: Neighbourhood = 10
         """How many nearest neighbours a group is drawn from."""
+        pool: PositiveInt = 15_000
+        """The most target images that a round's groups are drawn from."""
         ramp: Share = 0.1
         """The share of the steps over which the two regularisers' weights rise."""
 
@@ -101,13 +102,16 @@ class CFSM(Method):
         self.sources = self.source_batches(rng)
         self.given = shuffled(np.flatnonzero(self.target.labels >= 0), batch, rng)
         self.targets = shuffled(np.arange(len(self.target)), batch, rng)
+        self.guides: Tensor | None = None
         if "target" in self.terms:
-            pool = rng.permutation(len(self.target))[:_POOL]
+            pool = np.union1d(
+                rng.permutation(len(self.target))[: self.options.pool], np.flatnonzero(self.target.labels >= 0)
+            )
             calibrate(self.model, self.target, rng)
             if self.options.groups:
                 self.targets = self._neighbourhoods(pool, rng)
             if self.config.task == "classify" and "shares" not in self.memory:
-                embedded = embed(self.model, self.target, pool[:5000])
+                embedded = embed(self.model, self.target, rng.permutation(pool)[:5000])
                 self.memory["shares"] = expected_shares(embedded.features, embedded.probabilities, str(self.device))
         if "shares" in self.memory:
             self.shares = self.tensor(self.memory["shares"])
@@ -118,11 +122,19 @@ class CFSM(Method):
     def _neighbourhoods(self, pool: np.ndarray, rng: Generator) -> Iterator[np.ndarray]:
         """A random batch holds almost no true neighbours, which leaves its graph nothing worth smoothing."""
         size = self.options.groups
-        factors = gather(self.model, self.target, lambda batch: self.model(batch).factors.sigmoid(), pool)
-        near = nearest(centre(factors, self.target.cameras[pool]), k=self.options.reach, device=str(self.device))
+        guides = centre(
+            gather(self.model, self.target, lambda batch: self._guide(self.model(batch)), pool),
+            self.target.cameras[pool],
+        )
+        self.pool, self.guides = pool, self.tensor(guides)
+        near = nearest(guides, k=self.options.reach, device=str(self.device))
         anchors = shuffled(np.arange(len(pool)), max(2, self.schedule.batch // size), rng)
         groups = (np.column_stack([rows, rng.permuted(near.indices[rows], axis=1)[:, : size - 1]]) for rows in anchors)
         return (pool[group.ravel()] for group in groups)
+
+    def _guide(self, outputs: Outputs) -> Tensor:
+        """What the graph is built on."""
+        return outputs.embedding if "classic_graph" in self.terms else outputs.factors.sigmoid()
 
     def _weights(self) -> np.ndarray:
         """β_M and β_C. For `auto`, a few batches show what brings each term to the supervised loss's size."""
@@ -153,7 +165,8 @@ class CFSM(Method):
         source_rows = next(self.sources) if "source" in self.terms else np.empty(0, int)
         target_rows = next(self.targets) if "target" in self.terms else np.empty(0, int)
         given_rows = next(self.given) if self.target.labels.max() >= 0 else np.empty(0, int)
-        source, both = self._forward(source_rows, np.concatenate([target_rows, given_rows]))
+        rows = np.concatenate([target_rows, given_rows])
+        source, both = self._forward(source_rows, rows)
         supervised = self.source_loss(source, source_rows) if len(source_rows) else {}
         on_target = {}
         if self.config.task != "retrieve" and len(both.factors):
@@ -164,7 +177,7 @@ class CFSM(Method):
                 on_target["target_entropy"] = options.target_entropy * prediction_entropy(logits)
                 if "spread" in self.terms and options.spread:
                     on_target["spread"] = options.spread * share_divergence(logits, self.shares)
-        return supervised, on_target, *self._regularisers([half for half in (source, both) if len(half.factors)])
+        return supervised, on_target, *self._regularisers([half for half in (source, both) if len(half.factors)], rows)
 
     def _forward(self, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[Outputs, Outputs]:
         halves = [(self.source, source_rows), (self.target, target_rows)]
@@ -173,7 +186,9 @@ class CFSM(Method):
         whole = [torch.cat(values) for values in zip(*passes, strict=True)]
         return Outputs(*(v[: len(source_rows)] for v in whole)), Outputs(*(v[len(source_rows) :] for v in whole))
 
-    def _regularisers(self, halves: list[Outputs]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def _regularisers(
+        self, halves: list[Outputs], target_rows: np.ndarray
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         def joined(parts: list[Tensor]) -> Tensor:
             return torch.cat([F.normalize(part - part.mean(0)) if self.options.normalise else part for part in parts])
 
@@ -181,10 +196,12 @@ class CFSM(Method):
         features = joined([half.embedding for half in halves])
         factors = joined([half.factors.sigmoid() for half in halves])
         by_beta_m = {}
-        if "graph" in self.terms:
-            by_beta_m["graph"] = graph_loss(features, affinities(factors, self.options.neighbours))
-        if "classic_graph" in self.terms:
-            by_beta_m["graph"] = graph_loss(factors, affinities(features, self.options.neighbours))
+        if self.terms & {"graph", "classic_graph"}:
+            guides, smoothed = (factors, features) if "graph" in self.terms else (features, factors)
+            if self.guides is not None:  # from images without augmentation, or the graph would only confirm F
+                clean = self.guides[self.tensor(np.searchsorted(self.pool, target_rows))]
+                guides = torch.cat([guides[: len(guides) - len(clean)], clean])
+            by_beta_m["graph"] = graph_loss(smoothed, affinities(guides, self.options.neighbours))
         if "reconstruction" in self.terms:
             by_beta_m["reconstruction"] = reconstruction_loss(self.decoder(factors), features)
         return by_beta_m, {"factors": factor_entropy(logits)} if "factors" in self.terms else {}

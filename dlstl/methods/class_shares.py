@@ -7,8 +7,9 @@ uneven, even shares can only be had by cutting through clusters. The k-NN graph 
 import numpy as np
 
 from dlstl.graph.features import centre
-from dlstl.graph.knn import Neighbours, nearest
+from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import smooth
+from dlstl.methods.graph_labels import class_graph
 
 # How many times more edges even shares may cut: up to the first they are believed, and from the second not at all.
 _CUT_GROWTH = (1.25, 1.6)
@@ -40,6 +41,6 @@ def evenness_of(probabilities: np.ndarray, graph: Neighbours) -> float:
 
 def expected_shares(features: np.ndarray, probabilities: np.ndarray, device: str) -> np.ndarray:
     """The target's class shares: the predicted ones, drawn towards equal as far as the graph allows."""
-    graph = nearest(centre(features), k=10, device=device)
+    graph = class_graph(centre(features), 10, probabilities.shape[1], device)
     beliefs = smooth(probabilities, graph, strength=0.9, steps=25)
     return evened(beliefs, evenness_of(beliefs, graph)).mean(0)

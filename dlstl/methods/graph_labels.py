@@ -1,11 +1,11 @@
 """Labelling a whole target at once, from votes or from a few given labels. Needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
-from dlstl.graph.knn import nearest
+from dlstl.graph.knn import Neighbours, nearest
 from dlstl.graph.propagate import poisson, smooth
 from dlstl.graph.swap import transduce
 from dlstl.recipes.settings import Share, Transduction
@@ -19,6 +19,8 @@ class GraphLabels(Transduction):
     """In propagation, how far the graph outweighs an image's own votes."""
     reject_cost: NonNegativeFloat = 1.0
     """Sener et al.'s γ. An image alone is rejected when its best label has less than 1 / (1 + γ) of the votes."""
+    mutual: bool = True
+    """Keep only edges between mutual neighbours, so that the rest cannot swallow a rare class."""
     centre: bool = False
     """Subtract each domain's mean embedding first. It helps only if both hold the same mix of classes."""
 
@@ -45,12 +47,13 @@ def label_graph(
     """`features` are unit rows, `votes` is (N, classes) if there are any, and `given` holds a label or -1."""
     known = np.flatnonzero(given >= 0)
     solver = solver or ("propagate" if votes is None else "swap")
-    graph = None if solver == "vote" else nearest(features, k=settings.neighbours, device=device)
+    graph = None if solver == "vote" else class_graph(features, settings.neighbours, n_classes, device)
     if graph is None:
         beliefs = votes = _nearest_given(features, given, n_classes, device) if votes is None else votes
     elif votes is None:
         beliefs = votes = poisson(graph, given, n_classes)
     else:
+        graph = _mutual(graph) if settings.mutual else graph
         weighed = votes.copy()
         weighed[known] = _GIVEN_WEIGHT * _one_hot(given[known], n_classes)
         beliefs = smooth(weighed, graph, strength=settings.smoothing)
@@ -63,6 +66,19 @@ def label_graph(
     confidence = np.where(labels >= 0, beliefs[np.arange(len(labels)), labels], beliefs.max(1))
     labels[known], confidence[known] = given[known], 1
     return Labels(labels, confidence, solver, graph.search if graph else None)
+
+
+def class_graph(features: np.ndarray, neighbours: int, n_classes: int, device: str) -> Neighbours:
+    """The k-NN graph, with no more neighbours than half of an average class: more would have to be of other classes."""
+    return nearest(features, k=min(neighbours, max(1, len(features) // (2 * n_classes))), device=device)
+
+
+def _mutual(graph: Neighbours) -> Neighbours:
+    rows = np.arange(len(graph.indices))[:, None]
+    returned = np.zeros(graph.indices.shape, dtype=bool)
+    for column in graph.indices.T:
+        returned |= column[graph.indices] == rows
+    return replace(graph, similarities=graph.similarities * returned)
 
 
 def _one_hot(labels: np.ndarray, n_classes: int) -> np.ndarray:

@@ -54,8 +54,9 @@ class Method:
     @property
     def steps(self) -> int:
         """Steps in a round."""
-        limit = math.ceil(self.schedule.epochs * len(self.target) / self.schedule.batch)
-        return min(self.schedule.steps, limit or self.schedule.steps)
+        schedule = self.schedule
+        by_epochs = math.ceil(schedule.epochs * len(self.target) / schedule.batch) or schedule.steps
+        return min(schedule.steps, max(schedule.fewest_steps, by_epochs))
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         """Label the target and set up the round's batches. Returns label-free signs of progress."""

@@ -8,9 +8,10 @@ from torch import Tensor
 
 from dlstl.data.samplers import shuffled, weighted
 from dlstl.graph.features import centre
-from dlstl.graph.knn import Neighbours, nearest
+from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import poisson, smooth
 from dlstl.methods.class_shares import cut_share, evened, evenness_of
+from dlstl.methods.graph_labels import class_graph
 from dlstl.methods.losses import prediction_entropy, share_divergence
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import calibrate, embed
@@ -68,7 +69,9 @@ class SelfTrainClasses(Method):
         as_source = embed(self.model, self.target, rows) if first and self.config.task == "classify" else None
         calibrate(self.model, self.target, rng)
         embedded = embed(self.model, self.target, rows)
-        graph = nearest(centre(embedded.features), k=options.neighbours, device=str(self.device))
+        graph = class_graph(
+            centre(embedded.features), options.neighbours, len(self.model.spec.classes), str(self.device)
+        )
 
         def spread(probabilities: np.ndarray) -> np.ndarray:
             return smooth(probabilities, graph, strength=options.smoothing, steps=25)

@@ -4,7 +4,7 @@ Each step labels the target's half of the batch by transduction (Eq. 2), then le
 """
 
 import copy
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -14,8 +14,8 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor
 
 from dlstl.data.domain import Domain
-from dlstl.data.samplers import shuffled
-from dlstl.graph.knn import Neighbours, nearest
+from dlstl.data.samplers import by_identity, shuffled
+from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
 from dlstl.graph.vote import vote
 from dlstl.methods.method import Method, Signs
@@ -24,6 +24,14 @@ from dlstl.models.model import Model, Spec
 from dlstl.recipes.settings import Config, Neighbourhood, Transduction
 
 _REFERENCES = 5000  # the most source embeddings that the finished model keeps to vote with
+
+
+class _Batch(NamedTuple):
+    source: Tensor  # embeddings
+    target: Tensor
+    source_labels: Tensor
+    labels: Tensor  # the target's, by transduction; -1 for reject
+    neighbours: Tensor  # the target's graph
 
 
 class Transductive(Method):
@@ -42,6 +50,12 @@ class Transductive(Method):
         """An addition: compare unit-length embeddings."""
         scale: PositiveFloat = 3.0
         """An addition: what similarities are multiplied by in the triplet loss."""
+        both_ways: bool = True
+        """An addition: labelled target images are anchors of the triplet loss too."""
+        clean_labels: bool = True
+        """An addition: transduce on barely augmented target images, and train on fully augmented ones."""
+        even_source: bool = True
+        """Give every class the same place in a source batch, and let at most half that many images vote."""
         pretrain: bool = True
         """Start from a classifier trained on the source."""
 
@@ -67,36 +81,47 @@ class Transductive(Method):
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         options = self.options
-        self.sources = self.source_batches(rng)
+        self.sources, self.voters = self.source_batches(rng), options.voters
+        if options.even_source:
+            each = max(2, self.schedule.batch // len(self.model.spec.classes))
+            self.sources = by_identity(self.source.labels, self.source.cameras, self.schedule.batch, each, rng)
+            self.voters = min(options.voters, max(1, each // 2))
         self.targets = shuffled(np.arange(len(self.target)), self.schedule.batch, rng)
         self.reject_cost = options.reject_first + index * options.reject_step if options.variant == "full" else None
         self.model.train()
         with torch.no_grad():
-            *_, labels, _ = self._transduced_batch()
-        return {"rejected": float((labels < 0).mean())}
+            labels = self._transduced_batch().labels
+        return {"rejected": float((labels < 0).float().mean())}
 
-    def _transduced_batch(self) -> tuple[Tensor, np.ndarray, Tensor, np.ndarray, Neighbours]:
-        """The source's embeddings and labels, then the target's, and the target's graph."""
+    def _transduced_batch(self) -> _Batch:
         settings, rows, target_rows = self.model.spec.transduction, next(self.sources), next(self.targets)
-        source, target = self.see(self.source, rows).embedding, self.see(self.target, target_rows).embedding
-        if self.options.normalise:
-            source, target = F.normalize(source), F.normalize(target)
+        source, target = self._embedded(self.source, rows), self._embedded(self.target, target_rows)
+        with torch.no_grad():
+            seen = self._embedded(self.target, target_rows, strong=False) if self.options.clean_labels else target
         # The cuts run on the host, so this method alone waits for the device in each step.
-        known, unknown = (part.detach().nan_to_num(0, 0, 0).cpu().numpy() for part in (source, target))
-        votes = vote(nearest(unknown, known, k=settings.voters), self.source.labels[rows], len(self.model.spec.classes))
+        known, unknown = (part.detach().nan_to_num(0, 0, 0).cpu().numpy() for part in (source, seen))
+        votes = vote(nearest(unknown, known, k=self.voters), self.source.labels[rows], len(self.model.spec.classes))
         graph = nearest(unknown, k=settings.neighbours)
         labels = transduce(votes, graph, smoothness=settings.smoothness, reject_cost=self.reject_cost)
         given = self.target.labels[target_rows]
-        return source, self.source.labels[rows], target, np.where(given >= 0, given, labels), graph
+        numbers = self.source.labels[rows], np.where(given >= 0, given, labels), graph.indices
+        return _Batch(source, target, *(self.tensor(array.astype(np.int64)) for array in numbers))
+
+    def _embedded(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
+        embedding = self.see(domain, rows, strong=strong).embedding
+        return F.normalize(embedding) if self.options.normalise else embedding
 
     def loss(self, progress: float) -> dict[str, Tensor]:
-        source, source_labels, target, labels, graph = self._transduced_batch()
-        target_labels = self.tensor(labels.astype(np.int64))
-        similarities = self.options.scale * source @ target.T
-        hinges, anchors = triplet_loss(similarities, self.tensor(source_labels), target_labels, self.options.margin)
-        pairwise = pairwise_loss(target, self.tensor(graph.indices.astype(np.int64)), target_labels)
+        options, batch = self.options, self._transduced_batch()
+        similarities = options.scale * batch.source @ batch.target.T
+        hinges, anchors = triplet_loss(similarities, batch.source_labels, batch.labels, options.margin)
+        pairwise = self.model.spec.transduction.smoothness * pairwise_loss(batch.target, batch.neighbours, batch.labels)
         each = (anchors > 0) / anchors.clamp(min=1)  # with no anchor there is nothing to learn from
-        return {"triplet": each * hinges, "pairwise": each * self.model.spec.transduction.smoothness * pairwise}
+        terms = {"triplet": each * hinges, "pairwise": each * pairwise}
+        if options.both_ways:
+            hinges, anchors = triplet_loss(similarities.T, batch.labels, batch.source_labels, options.margin)
+            terms["target_triplet"] = hinges / anchors.clamp(min=1)
+        return terms
 
     def finish(self, rng: Generator) -> None:
         """Keep source embeddings, made under the source's own statistics, for the finished model to vote with."""
@@ -108,12 +133,12 @@ class Transductive(Method):
         super().finish(rng)
 
 
-def triplet_loss(similarities: Tensor, source_labels: Tensor, labels: Tensor, margin: float) -> tuple[Tensor, Tensor]:
-    """Eq. 3's sum of hinges, and the number of source images that have both a + and a − to take part with.
+def triplet_loss(similarities: Tensor, anchor_labels: Tensor, labels: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+    """Eq. 3's sum of hinges, and the number of anchors that have both a + and a − to take part with.
 
-    `similarities` is (source, target), and `labels` are the target's, with -1 for reject.
+    `similarities` is (anchors, others): in the paper, (source, target). A label of -1 is reject.
     """
-    same = source_labels[:, None] == labels
+    same = anchor_labels[:, None] == labels
     other = ~same & (labels >= 0)
     anchors = same.any(1) & other.any(1)
     positive, negative = (

@@ -61,9 +61,9 @@ def over_batches(
 
 
 def _batch_size(domain: Domain) -> int:
-    """A CPU is fastest on batches that stay in its cache, and a GPU on far larger ones."""
-    values = 25_000_000 if domain.device.type == "cuda" else 300_000 * torch.get_num_threads()
-    return int(np.clip(values // domain.inputs[0].size, 4, 4096))
+    """Large enough to repay going through the weights; and on a CPU, small enough to stay near its cache."""
+    values, most = (25_000_000, 4096) if domain.device.type == "cuda" else (2_400_000, 256)
+    return int(np.clip(values // domain.inputs[0].size, 1, most if domain.inputs.ndim == 4 else 4096))
 
 
 @contextmanager

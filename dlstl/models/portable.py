@@ -25,7 +25,7 @@ class Portable(nn.Module):
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:
-    """Pillow's bilinear resize, to the last bit: across and then down, with rounding after each."""
+    """The resize that reading does, to the last bit: bilinear, across and then down, rounding after each."""
     values = pixels.double()
     for axis, length in ((2, size[1]), (1, size[0])):
         filtered = values.movedim(axis, -1) @ _triangle(values.shape[axis], length)

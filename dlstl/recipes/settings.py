@@ -74,6 +74,8 @@ class Schedule(Settings):
     """The most steps in a round."""
     epochs: NonNegativeFloat = 0
     """The most passes over the data in a round, so that small sets take fewer steps; 0 for no limit."""
+    fewest_steps: PositiveInt = 20
+    """What `epochs` may not cut a round below, so that a tiny set is still learned."""
     batch: Annotated[int, Field(ge=2)] = 64
     """Images from each domain in a step."""
     instances: PositiveInt = 4

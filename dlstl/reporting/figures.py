@@ -81,7 +81,9 @@ def tsne(sample: Sample, moments: Sequence[str]) -> Figure:
             ("source", slice(count), BLUE, "o"),
             ("target", slice(count, None), ORANGE, "^"),
         ):
-            by_domain.scatter(points[rows, 0], points[rows, 1], s=10, c=colour, marker=marker, alpha=0.65, lw=0, label=side)
+            by_domain.scatter(
+                points[rows, 0], points[rows, 1], s=10, c=colour, marker=marker, alpha=0.65, lw=0, label=side
+            )
             by_label.scatter(points[rows, 0], points[rows, 1], s=10, c=colours[rows], marker=marker, alpha=0.8, lw=0)
         for axes, by in ((by_domain, "domain"), (by_label, "label")):
             axes.set(title=f"{moment.capitalize()}, by {by}" if len(moments) > 1 else f"By {by}", xticks=[], yticks=[])

@@ -1,0 +1,121 @@
+"""Reproduce the tables of docs/results.md.
+
+usage: python benchmarks/results.py RUNS [TABLE ...] [--print]
+
+Runs are kept under RUNS, so the script goes on where it stopped, and several copies of it share the work.
+With --print it trains nothing, and prints what has finished.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import permutations
+from pathlib import Path
+from typing import Any
+
+import dlstl
+from dlstl.runs.folder import Run
+
+FEW_SHOT = ("svhn:0-4", "mnist:5-9")
+DIGIT_TASKS = [("mnist-m", "mnist"), ("mnist", "mnist-m"), ("svhn", "mnist"), ("mnist", "svhn")]
+SENER_VARIANTS = ("knn-only", "no-reject", "full")
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    source: str
+    target: str
+    options: dict[str, Any] = field(default_factory=dict)
+    seeds: int = 1
+
+
+def variant(method: str, name: str, source: str, target: str, seeds: int = 1, **options: Any) -> Row:
+    folder = "-".join([source, target, *([f"k{options['shots']}"] if "shots" in options else []), name])
+    return Row(
+        Path(folder).name.replace(":", ""),
+        source,
+        target,
+        {"method": method, "settings": {"method.variant": name}, **options},
+        seeds,
+    )
+
+
+def tables(chairs: str) -> dict[str, list[Row]]:
+    return {
+        "default": [
+            Row(f"{source}-{target}", source, target)
+            for source, target in (("printed", "handwritten"), ("svhn", "mnist"), ("cuhk03", "market"))
+        ],
+        "cfsm-digits": [variant("cfsm", name, "svhn", "mnist", 3) for name in ("joint-ft", "control", "full")],
+        "cfsm-few-shot": [
+            variant("cfsm", name, *FEW_SHOT, 10, shots=shots)
+            for shots in (2, 3, 4, 5)
+            for name in ("train-target", "ft-target", *["control"] * (shots == 2), "full")
+        ],
+        "cfsm-reid": [
+            variant("cfsm", name, "cuhk03", "market")
+            for name in ("control", "full", "no-graph", "classic-graph", "autoencoder", "source-regs")
+        ],
+        "cfsm-sketches": [
+            Row(name, "sketchy", chairs, {"method": "cfsm", "settings": {"method.variant": name}})
+            for name in ("control", "full")
+        ],
+        "sener-digits": [
+            variant("transductive", name, *task, split="train") for task in DIGIT_TASKS for name in SENER_VARIANTS
+        ],
+        "sener-office": [
+            variant("transductive", name, *task, backbone="resnet50.tv_in1k")
+            for task in permutations(("amazon", "dslr", "webcam"), 2)
+            for name in SENER_VARIANTS
+        ],
+        "literal": [
+            Row("cfsm-svhn-mnist", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist"}),
+            Row("cfsm-few-shot", *FEW_SHOT, {"recipe": "cfsm-few-shot"}),
+            Row("sener-mnist", "mnist", "mnist-m", {"recipe": "sener-mnist"}),
+            Row("sener-office", "amazon", "webcam", {"recipe": "sener-office"}),
+        ],
+    }
+
+
+def runs_of(row: Row, folder: Path) -> Iterator[tuple[int, Run]]:
+    return ((seed, Run(folder / row.name / f"seed-{seed}")) for seed in range(row.seeds))
+
+
+def train(row: Row, folder: Path) -> None:
+    for seed, run in runs_of(row, folder):
+        if run.results_file.exists():
+            continue
+        options = row.options | {"settings": {"pretrain_seed": 0, **row.options.get("settings", {})}}
+        try:
+            result = dlstl.adapt(row.source, row.target, out=run.folder, seed=seed, **options)
+            print(f"{run.folder}: {result.metrics}", file=sys.stderr)
+        except (dlstl.InputError, dlstl.RunError) as error:  # a missing set, or a run that another copy holds
+            print(f"{run.folder}: {error}", file=sys.stderr)
+
+
+def main() -> None:
+    from dlstl.data.read import data_root
+
+    known = tables(str(data_root(None) / "chairs/chairs.csv"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(known))
+    parser.add_argument("--print", action="store_true")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.tables) - set(known):
+        parser.error(f"there is no table {min(unknown)}")
+    for name in arguments.tables or known:
+        folder = arguments.runs / name
+        for row in [] if arguments.print else known[name]:
+            train(row, folder)
+        finished = [run for row in known[name] for _, run in runs_of(row, folder) if run.results_file.exists()]
+        minutes = sum(run.results()["seconds"] for run in finished) / 60
+        print(f"\n{name}: {len(finished)} of {sum(row.seeds for row in known[name])} runs, {minutes:.1f} minutes\n")
+        if finished:
+            print(dlstl.report([run.folder for run in finished]).render("md"))
+
+
+if __name__ == "__main__":
+    main()

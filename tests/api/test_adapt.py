@@ -1,0 +1,196 @@
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from made import QUICK, blobs, digit_folder, person, reid_tree, same_weights, save
+
+import dlstl
+from dlstl import InputError, RunError
+from dlstl.data.read import read
+from dlstl.methods.cfsm import VARIANTS
+from dlstl.recipes.load import recipe_names
+
+MARKET, DUKE = "{identity:04}_c{camera}s1_{frame:06}_00.jpg", "{identity:04}_c{camera}_f{frame:07}.jpg"
+
+
+def test_adaptation_lifts_real_handwriting(device):
+    settings = {"pretrain.rounds": 1, "pretrain.batch": 64, "pretrain.epochs": 5, "adapt.rounds": 3}
+    result = dlstl.adapt("printed", "handwritten", settings=settings, device=str(device))
+    assert result.metrics["accuracy"] > max(80, result.source_only["accuracy"] + 10)
+
+
+def test_a_run_explains_itself_and_can_be_moved(run, digits):
+    shutil.copytree(run.run, "moved")
+    description = json.loads(Path("moved/run.json").read_text())
+    assert (description["format"], description["config"]["model"]["backbone"]) == (1, "small")
+    rounds = [json.loads(line) for line in Path("moved/log.jsonl").read_text().splitlines()]
+    assert [(e["stage"], e["round"]) for e in rounds] == [("pretrain", 1), ("pretrain", 2), ("adapt", 1), ("adapt", 2)]
+    predicted = pd.read_csv("moved/predictions.csv")
+    right = [Path(path).parent.name == label for path, label in zip(predicted.path, predicted.label, strict=True)]
+    assert run.metrics["accuracy"] == pytest.approx(100 * np.mean(right))
+    assert dlstl.evaluate("moved", target=digits[1], device="cpu").metrics == run.metrics
+
+
+def test_the_log_opens_in_tensorboard(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    events = EventAccumulator(str(Path(run.run, "tensorboard"))).Reload()
+    assert [event.step for event in events.Tensors("adapt signs/rejected")] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("method", "task"),
+    [(m, t) for m in ("selftrain", "cfsm") for t in ("classify", "retrieve")] + [("transductive", "classify")],
+)
+def test_target_labels_never_reach_the_weights(method, task, digits):
+    table = read(digits[1]).table
+    table.to_csv("true.csv", index=False)
+    table.assign(label=np.random.default_rng(0).permutation(table.label)).to_csv("shuffled.csv", index=False)
+    table.assign(label="").to_csv("none.csv", index=False)
+    options = {"method": method, "task": task, "settings": QUICK, "device": "cpu"}
+    true, shuffled, none = (dlstl.adapt(digits[0], f"{name}.csv", **options) for name in ("true", "shuffled", "none"))
+    assert same_weights(true.run, shuffled.run)
+    assert same_weights(true.run, none.run)
+    assert true.metrics != shuffled.metrics
+    assert none.metrics is None
+
+
+def test_the_same_call_returns_the_run_and_another_never_overwrites_it(run, digits):
+    assert dlstl.adapt(*digits, out=run.run, settings=QUICK, device="cpu") == run
+    with pytest.raises(InputError, match="seed was 0, now 1"):
+        dlstl.adapt(*digits, out=run.run, settings=QUICK, seed=1)
+    with pytest.raises(InputError, match="the target data differ"):
+        dlstl.adapt(digits[0], digits[0], out=run.run, settings=QUICK)
+    save("mine/photo.png")
+    with pytest.raises(InputError, match="is not a run"):
+        dlstl.adapt(*digits, out="mine", settings=QUICK)
+
+
+def test_pretraining_is_reused_and_equals_starting_from_a_run(run, digits, monkeypatch):
+    monkeypatch.delattr("dlstl.api.stages.Pretrain")
+    start = dlstl.pretrain(digits[0], task="classify", settings=QUICK, device="cpu")
+    assert same_weights(run.run, dlstl.adapt(*digits, from_run=start.run, settings=QUICK, device="cpu").run)
+    assert dlstl.evaluate(start.run, target=digits[1], device="cpu").metrics == run.source_only
+    assert dlstl.adapt(*digits, from_run=start.run, method="cfsm", settings=QUICK).metrics
+
+
+def test_classes_are_matched_by_name(caplog):
+    source = digit_folder("s", "printed", {0: "a", 1: "b", 4: "c"})
+    target = digit_folder("t", "printed", {1: "b", 4: "c", 8: "d"})
+    with caplog.at_level(logging.INFO, "dlstl"):
+        result = dlstl.adapt(source, target, task="classify", method="source-only", settings=QUICK)
+    assert (result.details["only_in_source"], result.details["only_in_target"]) == (["a"], ["d"])
+    assert 55 < result.metrics["accuracy"] <= 200 / 3 + 1e-9
+    assert "count as wrong: d" in caplog.text
+
+
+def test_two_classes_work_and_one_is_refused():
+    assert dlstl.adapt("printed:0-1", "handwritten:0-1", settings=QUICK).metrics["accuracy"] > 90
+    with pytest.raises(InputError, match="only the label 3"):
+        dlstl.adapt("printed:3", "handwritten:3")
+
+
+def test_given_labels_are_learned_from_and_not_scored():
+    result = dlstl.adapt("printed:0-4", "handwritten:6,7", shots=3, settings=QUICK)
+    assert (result.task, result.details["images"]) == ("few-shot", len(read("handwritten:6,7")) - 6)
+    assert result.metrics["accuracy"] > 90
+    assert dlstl.evaluate(result.run, target="handwritten:6,7").metrics == result.metrics
+    Path("given.csv").write_text("path,label\nhandwritten#6,six\nhandwritten#7,seven\n")
+    named = dlstl.adapt("printed:0-4", "handwritten:6,7", labels="given.csv", settings=QUICK)
+    assert set(pd.read_csv(Path(named.run, "predictions.csv")).label) == {"six", "seven"}
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_each_cfsm_variant_trains_on_its_own_terms(variant):
+    settings = {**QUICK, "method.variant": variant}
+    result = dlstl.adapt("printed:0-4", "handwritten:6,7", shots=2, method="cfsm", settings=settings)
+    last = json.loads(Path(result.run, "log.jsonl").read_text().splitlines()[-1])
+    expected = {
+        **dict.fromkeys(["full", "classic-graph", "source-regs"], "source given graph factors"),
+        **dict.fromkeys(["control", "joint-ft"], "source given"),
+        **dict.fromkeys(["ft-target", "train-target"], "given"),
+        "no-graph": "source given factors",
+        "autoencoder": "source given reconstruction",
+    }
+    assert set(last["losses"]) == set(expected[variant].split())
+    assert (result.source_only is None) == (variant == "train-target")
+
+
+@pytest.mark.parametrize("name", recipe_names())
+def test_every_named_recipe_runs(name, digits):
+    """On a small net, where the paper's own would have to be downloaded."""
+    from dlstl.models.small_nets import SMALL_NETS
+    from dlstl.recipes.load import recipe
+
+    small = recipe(name)["model"]["backbone"] in SMALL_NETS
+    settings = {} if small else {"model": {"backbone": "small", "size": [28, 28], "frozen": False}}
+    result = dlstl.adapt(*digits, recipe=name, settings=settings, split="all", smoke=True)
+    assert result.method == {"cfsm": "cfsm", "sener": "transductive"}[name.partition("-")[0]]
+    assert all(np.isfinite(list(result.metrics.values())))
+
+
+def test_market_to_duke_smoke(cli):
+    reid_tree("data/Market-1501-v15.09.15", MARKET)
+    reid_tree("data/DukeMTMC-reID", DUKE, first=50)
+    code, out, err = cli("adapt --source market --target duke --smoke --json")
+    result = json.loads(out)
+    assert (code, result["task"], result["method"], result["metrics"]["queries"]) == (0, "retrieve", "selftrain", 8)
+    assert result["metrics"].keys() == result["source_only"].keys() == {"r1", "r5", "r10", "map", "minp", "queries"}
+    assert "128" in err
+
+
+def test_people_folders_get_a_seeded_split_that_is_saved():
+    rng = np.random.default_rng(0)
+    for identity, shot in np.ndindex(6, 2):
+        save(f"{'ab'[identity // 3]}/person{identity}/{shot}.png", person(identity, 0, rng))
+    result = dlstl.adapt("a", "b", task="retrieve", backbone="small", settings={"pretrain.steps": 3, "adapt.rounds": 2})
+    split = Path(result.run, "split.csv")
+    assert read(split).table.split.value_counts().to_dict() == {"query": 3, "gallery": 3}
+    assert dlstl.evaluate(result.run, target=split).metrics == result.metrics
+
+
+def test_one_camera_is_refused_before_training():
+    for name in ("s", "t"):
+        blobs(name, np.repeat(range(8), 8), cameras=np.ones(64, int))
+    with pytest.raises(InputError, match=r"same-camera rule.*--ignore-cameras"):
+        dlstl.adapt("s.npz", "t.npz")
+    assert not Path("runs").exists()
+    assert dlstl.adapt("s.npz", "t.npz", task="retrieve", ignore_cameras=True, settings=QUICK).metrics["map"] > 90
+
+
+def test_a_target_with_nothing_to_cluster_stops_with_the_cause():
+    blobs("s", np.repeat(range(8), 8))
+    np.savez("t", features=np.ones((40, 16)))
+    with pytest.raises(RunError, match="Clustering found"):
+        dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK)
+
+
+def test_several_sources_and_targets():
+    for seed, name in enumerate("abcd"):
+        blobs(name, np.repeat(["x", "y", "z"], 20), seed, noise=0.1)
+    result = dlstl.adapt(["a.npz", "b.npz"], ["c.npz", "d.npz"], settings=QUICK)
+    assert (result.task, result.details["images"], result.metrics["accuracy"]) == ("classify", 120, 100)
+
+
+@pytest.mark.parametrize(
+    ("source", "target", "task"),
+    [
+        ({"labels": list("abab")}, {"labels": list("aabb")}, "classify"),
+        ({"labels": list("abab")}, {"cameras": [1, 2, 1, 2]}, "retrieve"),
+        ({"labels": [1, 2, 1, 2]}, {"labels": [1, 1, 2, 2]}, None),
+        ({"labels": list("abab")}, {"labels": list("aacc")}, None),
+        ({"labels": list("abab")}, {}, None),
+    ],
+)
+def test_the_task_is_inferred_or_asked_for(source, target, task):
+    np.savez("s", features=np.eye(4), **source)
+    np.savez("t", features=np.eye(4), **target)
+    if task:
+        assert dlstl.adapt("s.npz", "t.npz", method="source-only", smoke=True).task == task
+    else:
+        with pytest.raises(InputError, match=r"(?s)--task classify.*--task retrieve.*--task few-shot"):
+            dlstl.adapt("s.npz", "t.npz")

@@ -1,0 +1,58 @@
+import logging
+import sys
+
+import pytest
+import torch
+from made import QUICK, digit_folder
+
+import dlstl
+from dlstl.cli import main
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DLSTL_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("DLSTL_DATA", raising=False)
+        yield
+
+
+@pytest.fixture(autouse=True)
+def own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["cpu", *["cuda"] * torch.cuda.is_available()])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run a command in this process. Returns its exit code, stdout and stderr."""
+    logger = logging.getLogger("dlstl")
+    for name in ("handlers", "propagate", "level"):
+        monkeypatch.setattr(logger, name, getattr(logger, name))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(command, *more):
+        monkeypatch.setattr(sys, "argv", ["dlstl", *command.split(), *map(str, more)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def digits(tmp_path_factory):
+    """Two folders of three classes: printed and handwritten."""
+    folder = tmp_path_factory.mktemp("digits")
+    names = {0: "zero", 1: "one", 7: "seven"}
+    return digit_folder(folder / "print", "printed", names), digit_folder(folder / "hand", "handwritten", names)
+
+
+@pytest.fixture(scope="session")
+def run(digits, tmp_path_factory, own_cache):
+    """A finished run on `digits`."""
+    return dlstl.adapt(*digits, out=tmp_path_factory.mktemp("runs") / "run", settings=QUICK, device="cpu")

@@ -1,0 +1,74 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from made import save
+from PIL import Image
+
+from dlstl import InputError
+from dlstl.data.cache import load_inputs
+from dlstl.data.read import read
+
+
+def pixels(path, size=(16, 16)):
+    return np.array(load_inputs(read(path), size).array)
+
+
+@pytest.mark.parametrize(
+    ("image", "suffix", "colour"),
+    [
+        (Image.new("L", (9, 9), 90), "png", (90, 90, 90)),
+        (Image.new("1", (9, 9), 1), "png", (255, 255, 255)),
+        (Image.new("RGB", (9, 9), (255, 0, 0)).convert("P"), "png", (255, 0, 0)),
+        (Image.new("RGBA", (9, 9), (0, 0, 0, 0)), "png", (255, 255, 255)),
+        (Image.new("LA", (9, 9), (0, 128)), "png", (127, 127, 127)),
+        (Image.new("CMYK", (9, 9), (255, 0, 0, 0)), "jpg", (0, 255, 255)),
+        (Image.fromarray(np.full((9, 9), 100 * 257, np.uint16)), "png", (100, 100, 100)),
+        (Image.fromarray(np.full((9, 9), 0.2, np.float32)), "tif", (51, 51, 51)),
+    ],
+)
+def test_every_mode_reads_as_a_viewer_shows_it(image, suffix, colour):
+    image.save(f"a.{suffix}")
+    assert np.abs(pixels(f"a.{suffix}").astype(int) - colour).max() <= 1
+
+
+def test_exif_rotation_is_applied():
+    stored = np.zeros((16, 16), np.uint8)
+    stored[:, :8] = 255
+    exif = Image.Exif()
+    exif[0x0112] = 6  # turn clockwise to view, so that the left becomes the top
+    Image.fromarray(stored).save("a.jpg", exif=exif)
+    assert (pixels("a.jpg")[0, :6].min() > 200, pixels("a.jpg")[0, 10:].max() < 50) == (True, True)
+
+
+def test_a_broken_image_is_named():
+    noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
+    save("f/a.jpg", noise)
+    Path("f/cut.jpg").write_bytes(Path("f/a.jpg").read_bytes()[:1500])
+    with pytest.raises(InputError, match=r"cut\.jpg cannot be read"):
+        pixels("f")
+
+
+def test_an_image_past_the_limit_is_refused_unread():
+    Path("huge.pgm").write_bytes(b"P5 20000 20000 255 ")
+    with pytest.raises(InputError, match=r"huge\.pgm.*limit"):
+        pixels("huge.pgm")
+
+
+def test_the_cache_notices_a_replaced_or_added_image():
+    file = save("f/a.bmp")
+    assert pixels("f").max() == 0
+    before = Path(file).stat()
+    save(file, np.full((8, 8, 3), 200, np.uint8))
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))  # the same size and date, as `cp -p` could leave
+    assert pixels("f").min() == 200
+    save("f/b.bmp")
+    assert pixels("f")[:, 0, 0, 0].tolist() == [200, 0]
+
+
+def test_images_are_decoded_once(monkeypatch):
+    save("f/a.png", np.full((8, 8, 3), 7, np.uint8))
+    pixels("f")
+    monkeypatch.delattr("dlstl.data.cache.decode")
+    assert pixels("f").max() == 7

@@ -1,0 +1,101 @@
+"""Each loss against a value worked on paper, or against plain loops."""
+
+from math import exp, log
+
+import numpy as np
+import pytest
+import torch
+from pytest import approx
+
+from dlstl.engine.loop import learning_rate
+from dlstl.graph.features import unit
+from dlstl.graph.knn import nearest
+from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss
+from dlstl.methods.class_shares import evened, evenness_of
+from dlstl.methods.losses import hard_triplet, prediction_entropy, share_divergence, supervised
+from dlstl.methods.selftrain_classes import surest_of_each_class
+from dlstl.methods.selftrain_identities import across_cameras
+from dlstl.methods.transductive import pairwise_loss, triplet_loss
+from dlstl.recipes.settings import Schedule
+
+T = torch.tensor
+
+
+def test_factor_entropy_has_no_complement_term():
+    assert factor_entropy(T([[0.0, log(3)]])).item() == approx(-0.5 * log(0.5) - 0.75 * log(0.75))
+    assert factor_entropy(T([[-200.0, 200.0]])).item() == approx(0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_graph_loss_is_the_weighted_sum_of_squared_edges(seed, device):
+    torch.manual_seed(seed)
+    features, weights = torch.randn(7, 4, device=device), affinities(torch.randn(7, 3, device=device), 2)
+    edges = sum(weights[i, j] * (features[i] - features[j]).square().sum() for i in range(7) for j in range(i))
+    assert graph_loss(features, weights).item() == approx(edges.item() / 7, rel=1e-4)
+
+
+def test_affinities_on_a_line():
+    # The squared distances to each point's nearest are 1, 1 and 4, so their mean is 2.
+    near, far = exp(-1 / 2), exp(-4 / 2)
+    weights = affinities(T([[0.0], [1.0], [3.0]], requires_grad=True), 1)
+    assert weights.numpy() == approx(np.array([[0, near, 0], [near, 0, far], [0, far, 0]]))
+
+
+def test_reconstruction():
+    assert reconstruction_loss(T([[1.0, 2.0], [0.0, 0.0]]), T([[0.0, 0.0], [0.0, 1.0]])).item() == 3
+
+
+def test_prediction_entropy_and_share_divergence():
+    logits = T([[0.0, 0.0], [log(3), 0.0]])
+    assert prediction_entropy(logits).item() == approx((log(2) - 0.75 * log(0.75) - 0.25 * log(0.25)) / 2)
+    assert share_divergence(logits, T([0.5, 0.5])).item() == approx(0.625 * log(1.25) + 0.375 * log(0.75), abs=1e-6)
+
+
+def test_smoothed_cross_entropy():
+    loss = supervised(T([[log(3), 0.0]]), None, T([0]))["source"]
+    assert loss.item() == approx(-0.95 * log(0.75) - 0.05 * log(0.25))
+
+
+def test_hard_triplet():
+    # Farthest match less nearest other: 2 − 3, 2 − 1, 4 − 1 and 4 − 5.
+    loss = hard_triplet(T([[0.0], [2.0], [3.0], [7.0]]), T([0, 0, 1, 1]), margin=0.5)
+    assert loss.item() == approx((0 + 1.5 + 3.5 + 0) / 4)
+
+
+def test_camera_loss_keeps_only_the_nearest_negatives():
+    loss = across_cameras(T([[1.0, 2.0, 0.5, -3.0]]), T([[True, True, False, False]]), negatives=1)
+    assert loss.item() == approx(log(exp(1) + exp(2) + exp(0.5)) - 1.5)
+
+
+def test_seners_triplet_skips_rejects_and_lone_sources():
+    similarities = T([[0.9, 0.2, 0.6, 5.0], [0.1, 0.8, 0.3, 5.0], [1.0, 1.0, 1.0, 1.0]], requires_grad=True)
+    hinges, anchors = triplet_loss(similarities, T([0, 1, 2]), T([0, 0, 1, -1]), margin=1.0)
+    assert (hinges.item(), anchors.item()) == (approx((0.6 - 0.9 + 1) + (0.8 - 0.3 + 1)), 2)
+    hinges.backward()
+    assert similarities.grad.tolist() == [[-1, 0, 1, 0], [0, 1, -1, 0], [0, 0, 0, 0]]
+
+
+def test_seners_pairwise_term():
+    target = T([[1.0, 0.0], [0.6, 0.8], [-1.0, 0.0]])
+    assert pairwise_loss(target, T([[1], [0], [1]]), T([0, 1, 0])).item() == approx(0.6 + 0.6 + 0)
+
+
+def test_the_surest_of_each_class_are_kept():
+    kept = surest_of_each_class(np.array([0, 0, 1, 0, 0]), np.array([0.6, 0.9, 0.1, 0.8, 0.7]), 0.5)
+    assert kept.tolist() == [False, True, True, True, False]
+
+
+@pytest.mark.parametrize(("sizes", "bias", "expected"), [((200, 200), 1.0, 1), ((370, 30), 0.0, 0)])
+def test_a_biased_classifier_is_told_from_uneven_classes(sizes, bias, expected):
+    rng, truth = np.random.default_rng(0), np.repeat([0, 1], sizes)
+    features = unit(np.eye(8)[truth] + rng.normal(0, 0.1, (400, 8)))
+    sureness = 1 / (1 + np.exp(-(2 * (features[:, 0] - features[:, 1]) + 2 * bias)))
+    probabilities = np.stack([sureness, 1 - sureness], 1)
+    evenness = evenness_of(probabilities, nearest(features, k=10))
+    assert evenness == expected
+    assert (evened(probabilities, evenness).argmax(1) == truth).all()
+
+
+def test_the_rate_rises_holds_and_falls():
+    schedule = Schedule(lr=2, warmup=0.1, decay=0.4)
+    assert [learning_rate(schedule, at) for at in (0.05, 0.3, 0.8, 1)] == approx([1, 2, 1, 0])
