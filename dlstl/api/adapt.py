@@ -9,6 +9,7 @@ from typing import Any
 from dlstl.api.configure import Wishes
 from dlstl.api.embedder import Embedder
 from dlstl.api.exhibits import exhibits
+from dlstl.api.given import row_marks
 from dlstl.api.job import Job, Sets, plan
 from dlstl.api.outcome import predictions, score
 from dlstl.api.stages import adapted_model, fingerprint, prepared, pretrained_file, pretrained_model, untrained_model
@@ -18,8 +19,8 @@ from dlstl.data.table import COLUMNS
 from dlstl.engine.device import choose_device, describe
 from dlstl.errors import InputError
 from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model, save_model
-from dlstl.models.model import Model
+from dlstl.models.files import load_model, save_model, weights_digest
+from dlstl.models.model import Model, Spec
 from dlstl.progress import log
 from dlstl.recipes import load
 from dlstl.runs.atomic import write
@@ -55,7 +56,15 @@ def adapt(
     """
     started = time.perf_counter()
     start = None if from_run is None else load_model(Run.finished(from_run).model_file)
-    named = {"method_name": method, "task": task, "shots": shots, "split": split, "seed": seed, "smoke": smoke or None}
+    named = {
+        "method_name": method,
+        "task": task,
+        "shots": shots,
+        "split": split,
+        "seed": seed,
+        "smoke": smoke or None,
+        "ignore_cameras": ignore_cameras or None,
+    }
     options = load.assignments({k: v for k, v in {**named, "model.backbone": backbone}.items() if v is not None})
     wishes = Wishes(load.merged(load.recipe(recipe), _net_of(start)), load.merged(options, load.assignments(settings)))
     job = plan(
@@ -66,7 +75,6 @@ def adapt(
         start=start,
         root=data_root,
         device=choose_device(device),
-        ignore_cameras=ignore_cameras,
     )
     if start is not None:
         _check_start(start, job, from_run)
@@ -126,10 +134,13 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     kind = method_for(job.config.method_name, job.config.task)
     earlier: list[Record] = []
     pretrains = start is not None or kind.needs_pretraining(job.config)
-    if start is None:
-        start, earlier = pretrained_model(job, run) if pretrains else (untrained_model(job), [])
-    # The baseline is the starting model as it was trained, without layers that only the method adds.
-    before = after = Embedder(prepared(start, job.spec.model_copy(update={"net": start.spec.net}), job), job.device)
+    if run.log_file.exists():  # count the time before an interruption too
+        started -= sum(entry["seconds"] for entry in run.log())
+    if not pretrains:
+        start = untrained_model(job)
+    elif start is None or _layers(start.spec) != _layers(job.spec):
+        start, earlier = pretrained_model(job, run, start)
+    before = after = Embedder(prepared(start, job.spec, job), job.device)
     rounds: list[Record] = []
     if kind.stage == "adapt":
         model, rounds = adapted_model(start, job, run, earlier)
@@ -162,6 +173,11 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     run.finish(result.to_dict())
 
 
+def _layers(spec: Spec) -> tuple[object, ...]:
+    """What a starting run must already have trained, or else they are trained on the source first."""
+    return spec.net.factors, spec.net.projection, spec.source_classes
+
+
 def _net_of(start: Model | None) -> load.Layer:
     """A starting run's net as settings. Layers that it lacks are left for the method to ask for."""
     if start is None:
@@ -171,6 +187,8 @@ def _net_of(start: Model | None) -> load.Layer:
 
 
 def _check_start(start: Model, job: Job, from_run: DataSpec | None) -> None:
+    if start.spec.references:
+        raise InputError(f"{from_run} is transductive, and has no classifier to go on from. Start from a pretrain run.")
     had, wanted = start.spec.net, job.spec.net
     for key in ("backbone", "frozen", "neck", "size", "pooling", "last_stride"):
         if getattr(had, key) != getattr(wanted, key):
@@ -204,9 +222,13 @@ def _describe_data(job: Job, start: Model | None) -> Record:
         }
         for role, sets in roles.items()
     }
-    data["target"] |= {"pixels": load_inputs(job.predicted, job.config.model.size).digest, "given": job.given}
+    size, given = job.config.model.size, job.target.labelled()
+    data["target"] |= {
+        "content": digest_of(load_inputs(job.predicted, size).digest, job.target_table),  # the same for every seed
+        "given": dict(zip(row_marks(given, size), given.column("label"), strict=True)) if len(given) else {},
+    }
     if start is not None:
-        data["starting run's"] = {"fingerprint": digest_of(*(tensor.numpy() for tensor in start.state_dict().values()))}
+        data["starting run's"] = {"fingerprint": weights_digest(start)}
     return data
 
 

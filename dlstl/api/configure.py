@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dlstl.data.decode import typical_size
+from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
 from dlstl.errors import InputError
 from dlstl.methods.registry import method_for
@@ -15,7 +15,6 @@ from dlstl.recipes.load import Layer, defaults, merged, under, validated
 from dlstl.recipes.settings import Config, Task
 
 _SMALL_SIDE = 64  # images up to this size get a small net
-_TALL = 1.5  # height over width, from which images are taken for standing people
 _FEW_IMAGES = 8  # of each identity, below which clusters are sought in small neighbourhoods
 
 
@@ -69,10 +68,10 @@ def _kind_of_data(wishes: Wishes, task: Task, source: Data, target: Data) -> tup
         return "retrieve" if task == "retrieve" else "photos", conditions
     if backbone == "none":
         raise InputError(f"{source.name} holds images, and this model reads embeddings.")
-    height, width = typical_size(target)
-    small = max(height, width, *typical_size(source)) <= _SMALL_SIDE and height < _TALL * width
+    size = typical_size(target)
+    small = max(*size, *typical_size(source)) <= _SMALL_SIDE and not is_tall(size)
     if backbone in SMALL_NETS or (small and backbone is None):
         return "small", conditions
-    conditions |= {"tall"} if height >= _TALL * width else set()
+    conditions |= {"tall"} if is_tall(size) else set()
     conditions |= {"fine-tune"} if wishes.get("model.frozen") is False else set()
     return "retrieve" if task == "retrieve" else "photos", conditions

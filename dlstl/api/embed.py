@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dlstl.api.features import Features
+from dlstl.api.features import Features, config_of
 from dlstl.api.scoring import Search
 from dlstl.data.embeddings import write_embeddings
 from dlstl.data.read import DataSpec, read
@@ -51,7 +51,7 @@ def embed(
     file = None if out is None else checked_output(Path(out), ".npz")
     if file is not None and file.resolve() == Path(data).resolve():
         raise InputError(f"--out {out} is the input, and would replace it.")
-    rows = read(data, data_root).split(split)
+    rows = read(data, data_root, config_of(run).get("seed", 0)).split(split)
     features = unit(Features.choose(run, backbone, device, rows).of(rows))
     if file is not None:
         write_embeddings(file, rows, features)
@@ -74,8 +74,9 @@ def search(
     """Each query's `top` nearest gallery images. A file never matches itself."""
     if not 1 <= top <= MAX_TOP:
         raise InputError(f"--top must be from 1 to {MAX_TOP:,}, not {top}.")
-    queries = read(query, data_root).split(query_split or split)
-    base = read(gallery, data_root).split(gallery_split or split)
+    seed = config_of(run).get("seed", 0)
+    queries = read(query, data_root, seed).split(query_split or split)
+    base = read(gallery, data_root, seed).split(gallery_split or split)
     features = Features.choose(run, backbone, device, queries, base)
     files, base_files = Search(queries, base).codes("path")
     copies = int(np.bincount(base_files[np.isin(base_files, files) & (base_files >= 0)]).max(initial=0))

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from dlstl.data.cache import Inputs, cached, digest_of, load_inputs
-from dlstl.data.decode import typical_size
+from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.domain import Domain
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
@@ -12,7 +12,7 @@ from dlstl.engine.device import choose_device, place
 from dlstl.errors import InputError
 from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
-from dlstl.models.files import load_model
+from dlstl.models.files import load_model, weights_digest
 from dlstl.models.inference import Embedded, embed, full_precision, over_batches
 from dlstl.models.model import Model, Spec
 from dlstl.models.small_nets import SMALL_NETS
@@ -32,8 +32,8 @@ class Embedder:
     def of_backbone(cls, name: str, images: Data, device: str) -> "Embedder":
         if name in (*SMALL_NETS, "none"):
             raise InputError(f"The net {name} has no weights until it is trained. Give a RUN, or a timm backbone.")
-        height, width = typical_size(images)
-        net = Net(backbone=name, size=(224, 112) if height >= 1.5 * width else (224, 224), neck=False)
+        _check_kind(images, None)
+        net = Net(backbone=name, size=(224, 112) if is_tall(typical_size(images)) else (224, 224), neck=False)
         return cls(Model(Spec(task="retrieve", net=net), pretrained=True), choose_device(device))
 
     def __call__(self, data: Data, *, source: bool = False) -> Embedded:
@@ -43,13 +43,12 @@ class Embedder:
     def pooled(self, data: Data) -> Inputs:
         """What the backbone makes of each row."""
         model = self.model
-        self._check(data)
+        _check_kind(data, model.spec.width)
         inputs = load_inputs(data, model.spec.net.size)
         if data.features is not None:
             return inputs
-        weights = (tensor.cpu().numpy() for tensor in model.backbone.state_dict().values())
         net = model.spec.net
-        key = digest_of(inputs.digest, net.backbone, net.last_stride, net.pooling, *weights)
+        key = digest_of(inputs.digest, net.backbone, net.last_stride, net.pooling, weights_digest(model.backbone))
         with full_precision(model):
             return cached(
                 "embeddings",
@@ -67,9 +66,10 @@ class Embedder:
         graph = nearest(embedded.features, k=settings.neighbours, device=str(self.device))
         return transduce(embedded.probabilities, graph, smoothness=settings.smoothness, reject_cost=None)
 
-    def _check(self, data: Data) -> None:
-        width = self.model.spec.width
-        if width is None and data.features is not None:
-            raise InputError(f"{data.name} holds embeddings already. Leave out the RUN or --backbone to use them.")
-        if width is not None and (data.features is None or data.features.shape[1] != width):
-            raise InputError(f"This run was trained on embeddings {width} wide, which {data.name} does not hold.")
+
+def _check_kind(data: Data, width: int | None) -> None:
+    """`width` is that of the embeddings that the model reads, or None if it reads images."""
+    if width is None and data.features is not None:
+        raise InputError(f"{data.name} holds embeddings already. Leave out the RUN or --backbone to use them.")
+    if width is not None and (data.features is None or data.features.shape[1] != width):
+        raise InputError(f"This run was trained on embeddings {width} wide, which {data.name} does not hold.")

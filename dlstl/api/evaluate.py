@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from dlstl.api.features import Features
-from dlstl.api.given import without_given
+from dlstl.api.given import row_marks
 from dlstl.api.scoring import Search, report_class_mismatch, score_classes, search_within
 from dlstl.api.splits import a_few, scoring_rows
 from dlstl.api.task import checked_task
@@ -43,6 +45,7 @@ def evaluate(
     seed = config.get("seed", 0) if seed is None else seed
     task = checked_task(task or ("retrieve" if query is not None else config.get("task", "retrieve")))
     sets = [read(spec, data_root, seed) for spec in (target, query, gallery) if spec is not None]
+    ignore_cameras = ignore_cameras or config.get("ignore_cameras", False)
     sets = [data.with_column("camera", "") if ignore_cameras else data for data in sets]
     for data in sets:
         if not data.distinct("label"):
@@ -53,17 +56,18 @@ def evaluate(
             "by their source's labels, use transduce --source SOURCE --target TARGET --no-reject --json."
         )
     if task == "retrieve":
-        search, split = _search(sets, split, seed)
+        search, split = _search(sets, split or (config.get("split") if query is None else None), seed)
         search = search.smaller() if smoke else search
         features = Features.choose(run, backbone, device, search.query, search.gallery)
         embeddings = features.of_both(search.query, search.gallery)
         scores = search.score(*embeddings, rerank=reranking if rerank else None, device=features.device)
     else:
         rows, split = scoring_rows(sets[0], split or config.get("split"))
-        rows = without_given(rows, description["data"]["target"]["given"])
         rows = a_few(rows) if smoke else rows
         embedder = Features.choose(run, backbone, device, rows).embedder
         assert embedder is not None
+        if given := description["data"]["target"]["given"]:
+            rows = rows.take(~np.isin(row_marks(rows, embedder.model.spec.net.size), list(given)))
         classes = embedder.model.spec.classes
         if not set(classes) & set(rows.distinct("label")):
             raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
@@ -88,5 +92,5 @@ def _search(sets: list[Data], split: str | None, seed: int) -> tuple[Search, str
     rows, split = scoring_rows(sets[0], split)
     within = search_within(rows, seed)
     if within is None:
-        raise InputError(f"No label in {rows.name} has two images, so there is no match to find.")
+        raise InputError(f"{rows.name} needs two or more labels, and two images of one, to have matches to score.")
     return within, split

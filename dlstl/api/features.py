@@ -9,6 +9,8 @@ import numpy as np
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data, check_same_width
 from dlstl.errors import InputError
+from dlstl.recipes.settings import Task
+from dlstl.runs.folder import Record, Run
 
 if TYPE_CHECKING:
     from dlstl.api.embedder import Embedder
@@ -16,10 +18,15 @@ if TYPE_CHECKING:
 _WORTH_A_GPU = 20_000  # rows; fewer are searched on the CPU before torch could even load
 
 
+def config_of(run: DataSpec | None) -> Record:
+    return {} if run is None else Run.finished(run).description()["config"]
+
+
 @dataclass(frozen=True)
 class Features:
     embedder: "Embedder | None"
     device: str  # for k-NN searches
+    run_task: Task | None = None
 
     @classmethod
     def choose(cls, run: DataSpec | None, backbone: str | None, device: str, *sets: Data) -> "Features":
@@ -39,7 +46,7 @@ class Features:
         from dlstl.api.embedder import Embedder
 
         embedder = Embedder.of_backbone(str(backbone), sets[0], device) if run is None else Embedder.of_run(run, device)
-        return cls(embedder, str(embedder.device))
+        return cls(embedder, str(embedder.device), None if run is None else embedder.model.spec.task)
 
     def of(self, data: Data, *, source: bool = False) -> np.ndarray:
         return data.embeddings() if self.embedder is None else self.embedder(data, source=source).features

@@ -1,9 +1,13 @@
 """Target labels that the user gives on purpose, to learn from: `--labels` and `--shots`."""
 
 import os
+from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 
+from dlstl.data.cache import digest_of, load_inputs
+from dlstl.data.decode import Size
 from dlstl.data.manifest import read_manifest
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
@@ -45,6 +49,23 @@ def draw_shots(rows: Data, shots: int, seed: int) -> Given:
 def only_given(data: Data, given: Given) -> Data:
     """The same rows, with no label but the given ones."""
     return data.with_column("label", np.array([given.get(path, "") for path in data.column("path")], dtype=object))
+
+
+def row_marks(data: Data, size: Size) -> list[str]:
+    """Each row's file name and content, by which a given image is known again after its folder has moved."""
+    rows = zip(data.column("path"), load_inputs(data, size).array, strict=True)
+    return [f"{Path(path).name} {digest_of(content)}" for path, content in rows]
+
+
+def new_classes(given: Given, known: Collection[str]) -> list[str]:
+    """The given labels that are not among `known`. One that differs only in case is taken for a slip."""
+    new, spellings = sorted(set(given.values()) - set(known)), {name.casefold(): name for name in known}
+    for label in new:
+        if label.casefold() in spellings:
+            raise InputError(
+                f"--labels has {label}, where the class is {spellings[label.casefold()]}. Spell it that way."
+            )
+    return new
 
 
 def without_given(data: Data, given: Given) -> Data:

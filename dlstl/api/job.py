@@ -8,10 +8,11 @@ import numpy as np
 import torch
 
 from dlstl.api.configure import Wishes, configure
-from dlstl.api.given import Given, draw_shots, only_given, read_given, without_given
+from dlstl.api.given import Given, draw_shots, new_classes, only_given, read_given, without_given
 from dlstl.api.scoring import Search, report_class_mismatch, search_within
 from dlstl.api.splits import a_few, a_few_of_each, scoring_rows, training_rows
 from dlstl.api.task import checked_task, infer_task
+from dlstl.data.cache import digest_of
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data, check_same_width, merge
 from dlstl.errors import InputError, some
@@ -31,7 +32,7 @@ class Job:
     spec: Spec
     source: Data  # its labelled training rows
     target: Data  # the rows to adapt to, with no label but the given ones
-    given: Given
+    target_table: str  # a digest of its labels, cameras and splits, to tell runs apart by
     predicted: Data  # the rows that get a line in predictions.csv, likewise without labels
     scored: Data  # the rows to score, with their labels
     split: str
@@ -47,12 +48,13 @@ def plan(
     start: Model | None,
     root: DataSpec | None,
     device: torch.device,
-    ignore_cameras: bool,
 ) -> Job:
     """With no `targets`, the source stands in for them."""
-    early = validated(Config, {"task": "classify", **{key: wishes.get(key, 0) for key in ("seed", "shots")}})
-    source_sets = _read_all(sources, root, early.seed, ignore_cameras)
-    target_sets = [] if targets is None else _read_all(targets, root, early.seed, ignore_cameras)
+    early = validated(
+        Config, {"task": "classify", **{key: wishes.get(key, 0) for key in ("seed", "shots", "ignore_cameras")}}
+    )
+    source_sets = _read_all(sources, root, early)
+    target_sets = [] if targets is None else _read_all(targets, root, early)
     if labels is not None and early.shots:
         raise InputError("Give --shots or --labels, not both.")
     given = {} if labels is None else read_given(labels, merge(target_sets, shared_labels=True))
@@ -67,7 +69,7 @@ def plan(
         given = draw_shots(training_rows(target), config.shots, config.seed)
     if target_sets:
         _check_given(task, given, source)
-    scored, split = scoring_rows(target, config.split)
+    scored, split = _scored(target_sets or source_sets, config)
     scored = without_given(scored, given)
     search = search_within(scored, config.seed) if task == "retrieve" else None
     hidden = only_given(target, given)
@@ -91,24 +93,33 @@ def plan(
     if spec.classes:
         report_class_mismatch(scored, spec.classes)
     predicted = adapted if task == "retrieve" else hidden
-    return Job(config, device, spec, source, adapted, given, predicted, scored, split, search)
+    table = digest_of(*map(target.column, ("label", "camera", "split")))
+    return Job(config, device, spec, source, adapted, table, predicted, scored, split, search)
 
 
-def _read_all(specs: Sets, root: DataSpec | None, seed: int, ignore_cameras: bool) -> list[Data]:
-    sets = [read(spec, root, seed) for spec in ([specs] if isinstance(specs, str | os.PathLike) else specs)]
+def _read_all(specs: Sets, root: DataSpec | None, config: Config) -> list[Data]:
+    sets = [read(spec, root, config.seed) for spec in ([specs] if isinstance(specs, str | os.PathLike) else specs)]
     if not sets:
         raise InputError("The list of sets is empty.")
-    return [data.with_column("camera", "") if ignore_cameras else data for data in sets]
+    return [data.with_column("camera", "") if config.ignore_cameras else data for data in sets]
 
 
 def _task(wishes: Wishes, sources: list[Data], targets: list[Data], given: Given, start: Model | None) -> Task:
     if name := wishes.get("task"):
         return checked_task(str(name))
-    if wishes.get("shots") or set(given.values()) - {label for data in sources for label in data.distinct("label")}:
+    if wishes.get("shots") or new_classes(given, {label for data in sources for label in data.distinct("label")}):
         return "few-shot"
     if start is not None:
         return start.spec.task
     return "classify" if given else infer_task(sources, targets)
+
+
+def _scored(sets: list[Data], config: Config) -> tuple[Data, str]:
+    """Each set is scored on its own split."""
+    parts, names = zip(*(scoring_rows(data, config.split) for data in sets), strict=True)
+    if config.task == "retrieve" and "query/gallery" in names and len(set(names)) > 1:
+        raise InputError(f"Only some of {some(data.name for data in sets)} have queries. Choose a --split to score.")
+    return merge(parts, shared_labels=config.task != "retrieve"), "+".join(dict.fromkeys(names))
 
 
 def _check_widths(source: Data, target: Data) -> None:

@@ -1,7 +1,9 @@
 """Scoring against the target's own labels. Training never imports this."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -34,11 +36,16 @@ class Search:
     gallery: Data
 
     def codes(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """One numbering for both sides. Paths from different .npz files of the same name stay apart."""
+        """One numbering for both sides. Ids from different sets never agree, even if they are spelled alike."""
         sides = [side.column(column) for side in (self.query, self.gallery)]
         if column == "path" and self.query.origin != self.gallery.origin:
             return np.full(len(self.query), -1), np.full(len(self.gallery), -1)
         values = np.concatenate(sides)
+        if column == "path" and self.query.features is None:  # one side may reach the other's folder through a link
+            real = cache(os.path.realpath)
+            values = np.array(
+                [real(folder) + os.sep + name for folder, name in map(os.path.split, values)], dtype=object
+            )
         codes = np.where(values == "", -1, pd.factorize(values)[0])
         return codes[: len(self.query)], codes[len(self.query) :]
 
@@ -50,6 +57,8 @@ class Search:
 
     def check(self) -> None:
         """Refuse, before any long work, a search in which no query has a match that counts."""
+        if len(self.gallery) and len({*self.query.column("label"), *self.gallery.column("label")}) < 2:
+            raise InputError(f"Every image in {self.gallery.name} has the same label, so any ranking would be right.")
         if len(self.query) and len(self.gallery):
             if scorable(*self.codes("label"), **self.protocol()).any():
                 return
@@ -85,7 +94,7 @@ class Search:
 def search_within(rows: Data, seed: int) -> Search | None:
     """The search that scores these rows, or None if they have no labels to score by."""
     search = Search(*queries_and_gallery(rows, seed))
-    if not search.query.distinct("label"):
+    if not search.query.distinct("label") or len(set(rows.column("label"))) < 2:
         return None
     search.check()
     return search

@@ -16,7 +16,7 @@ def training_rows(data: Data) -> Data:
 
 
 def scoring_rows(data: Data, split: str | None) -> tuple[Data, str]:
-    """The rows to score, and what to call them: `split`, else `test`, else query and gallery, else those trained on."""
+    """The rows to score, and what to call them: `split`, or query and gallery, or `test`, or those trained on."""
     splits = data.distinct("split")
     if split:
         return data.split(split), split

@@ -16,7 +16,7 @@ from dlstl.engine.device import fastest_precision, place
 from dlstl.engine.loop import train
 from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model, load_tensors, save_model
+from dlstl.models.files import load_model, load_tensors, save_model, weights_digest
 from dlstl.models.inference import gather
 from dlstl.models.model import Model, Spec, grown
 from dlstl.progress import log
@@ -28,12 +28,14 @@ def fingerprint(data: Data, job: Job) -> str:
     return digest_of(load_inputs(data, job.config.model.size).digest, data.column("label"), data.codes("camera"))
 
 
-def untrained_model(job: Job) -> Model:
+def untrained_model(job: Job, start: Model | None = None) -> Model:
+    """What pretraining begins with: the backbone's published weights, or whatever fits of `start`."""
     torch.manual_seed(job.config.pretrain_seed)
-    return place(Model(job.spec.model_copy(update={"target_classes": ()}), pretrained=True), job.device)
+    spec = job.spec.model_copy(update={"target_classes": ()})
+    return place(Model(spec, pretrained=True) if start is None else grown(start, spec), job.device)
 
 
-def pretrained_file(job: Job) -> Path:
+def pretrained_file(job: Job, start: Model | None = None) -> Path:
     config = job.config
     weights = Path(config.model.weights).read_bytes() if Path(config.model.weights).is_file() else b""
     settings = config.model_dump(include={"model", "augment", "pretrain", "pretrain_seed"})
@@ -41,17 +43,17 @@ def pretrained_file(job: Job) -> Path:
     key = digest_of(
         fingerprint(job.source, job), settings, config.task == "retrieve", arithmetic, np.frombuffer(weights, np.uint8)
     )
-    return cache_folder("pretrained") / f"{key}.safetensors"
+    return cache_folder("pretrained") / f"{key if start is None else digest_of(key, weights_digest(start))}.safetensors"
 
 
-def pretrained_model(job: Job, run: Run) -> tuple[Model, list[Record]]:
+def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Model, list[Record]]:
     """The source model and its log, trained now unless the cache holds it."""
-    file = pretrained_file(job)
+    file = pretrained_file(job, start)
     with FileLock(file.with_suffix(".lock")):
         if file.exists():
             log.info("Reusing the cached pretraining on %s", job.source.name)
         else:
-            model = untrained_model(job)
+            model = untrained_model(job, start)
             source = _domain(job.source, job.spec.source_classes, model, job)
             checkpoint = file.with_suffix(".checkpoint")
             rounds = train(Pretrain(model, source, source, job.config), checkpoint, run.write_log)

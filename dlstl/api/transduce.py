@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.api.features import Features
-from dlstl.api.given import Given, only_given, read_given
+from dlstl.api.features import Features, config_of
+from dlstl.api.given import Given, new_classes, only_given, read_given
 from dlstl.api.labelling import Labelling, identity_labelling, labelling
 from dlstl.api.scoring import score_classes
 from dlstl.api.splits import a_few, a_few_of_each
 from dlstl.api.task import checked_task, infer_task
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data
-from dlstl.errors import InputError
+from dlstl.errors import InputError, some
 from dlstl.graph.features import centre, unit
 from dlstl.graph.knn import nearest
 from dlstl.graph.vote import vote
 from dlstl.methods.graph_labels import SOLVERS, GraphLabels, label_graph
 from dlstl.methods.identities import discover
 from dlstl.methods.questions import worth_asking
+from dlstl.progress import log
 from dlstl.recipes import load
 from dlstl.recipes.settings import Clustering, Task
-from dlstl.runs.folder import Run
 
 
 def transduce(
@@ -40,7 +40,7 @@ def transduce(
     recipe: str | Path | None = None,
     settings: load.Assignments = (),
     split: str | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     smoke: bool = False,
     device: str = "auto",
     data_root: DataSpec | None = None,
@@ -53,7 +53,8 @@ def transduce(
         raise InputError(f"--solver is one of {', '.join(SOLVERS)}, and --no-graph means vote.")
     if ask is not None and ask < 1:
         raise InputError(f"--ask must be 1 or more, not {ask}.")
-    config = {} if run is None else Run.finished(run).description()["config"]
+    config = config_of(run)
+    seed = config.get("seed", 0) if seed is None else seed
     rows = read(target, data_root, seed).split(split)
     voters = None if source is None else _voters(read(source, data_root, seed), smoke)
     given = {} if labels is None else read_given(labels, rows)
@@ -61,16 +62,15 @@ def transduce(
         rows = rows.take(
             rows.table.index.isin(a_few(rows).table.index) | (only_given(rows, given).column("label") != "")
         )
-    kind = _task(task, config.get("task"), voters, rows, given, asks=ask is not None)
     layer = load.merged(load.recipe(recipe), load.assignments(settings))
     features = Features.choose(run, backbone, device, rows, *([] if voters is None else [voters]))
+    kind = _task(task, features, voters, rows, given, asks=ask is not None)
     if kind == "retrieve":
         if given or ask or solver or not graph:
             raise InputError(
                 "Identities are discovered by clustering, without --labels, --ask, --solver or --no-graph."
             )
-        trained = {key: value for key, value in config.get("method", {}).items() if key in Clustering.model_fields}
-        clustering = load.validated(Clustering, trained | layer)
+        clustering = load.validated(Clustering, Clustering.among(config.get("method", {})) | layer)
         found = discover(features.of(rows), rows.codes("camera"), clustering, features.device)
         return identity_labelling(rows, found, reject=reject)
 
@@ -99,13 +99,19 @@ def _voters(source: Data, smoke: bool) -> Data:
     return a_few_of_each(source, source.distinct("label")) if smoke else source
 
 
-def _task(named: str | None, of_run: Task | None, source: Data | None, rows: Data, given: Given, *, asks: bool) -> Task:
+def _task(named: str | None, features: Features, source: Data | None, rows: Data, given: Given, *, asks: bool) -> Task:
     if named:
         return checked_task(named)
-    if given and (of_run in (None, "retrieve") or source is not None):
-        return "classify" if source is not None and set(given.values()) <= {*source.distinct("label")} else "few-shot"
-    if of_run:
-        return of_run
+    spec = features.embedder.model.spec if features.embedder else None
+    known = source.distinct("label") if source is not None else spec.classes if spec else ()
+    if new := new_classes(given, known):
+        if known:
+            log.info("Labelling from --labels alone, because its classes are new: %s", some(new))
+        return "few-shot"
+    if given and source is not None:
+        return "classify"
+    if features.run_task:
+        return features.run_task
     if asks and source is None:
         return "few-shot"
     return infer_task([] if source is None else [source], [rows])

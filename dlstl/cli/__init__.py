@@ -55,7 +55,8 @@ def main() -> None:
     try:
         app()
     except Stopped as stopped:
-        _leave(128 + stopped.args[0], "Stopped. Finished rounds are saved: give the same command again to go on.")
+        advice = " Finished rounds are saved: give the same command again to go on."
+        _leave(128 + stopped.args[0], "Stopped." + advice * (sys.argv[1:2] in (["adapt"], ["pretrain"])))
     except InputError as error:
         _leave(2, f"Error: {error}")
     except RunError as error:

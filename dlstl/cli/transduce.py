@@ -44,7 +44,7 @@ def command(
         recipe=recipe,
         settings=settings or (),
         split=split,
-        seed=seed or 0,
+        seed=seed,
         smoke=smoke,
         device=device,
         data_root=data_root,

@@ -72,7 +72,7 @@ def load_inputs(data: Data, size: Size) -> Inputs:
         return Inputs(features, digest_of(features))
     paths = data.column("path")
     stamps = [_stamp(path) for path in paths if path.rpartition("#")[0] not in data.pixels]
-    key = digest_of(size, paths, stamps, *data.pixels.values())
+    key = digest_of(size, paths, stamps, data.origin)
     return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size))
 
 

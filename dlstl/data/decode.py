@@ -33,6 +33,11 @@ def typical_size(data: Data, sample: int = 64) -> Size:
     return int(height), int(width)
 
 
+def is_tall(size: Size) -> bool:
+    """Shaped like a standing person."""
+    return size[0] >= 1.5 * size[1]
+
+
 @contextmanager
 def _opened(data: Data, path: str) -> Iterator[Image.Image]:
     name, _, row = path.rpartition("#")

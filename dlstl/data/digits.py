@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from dlstl.data.builtin import Part
+from dlstl.data.cache import digest_of
 from dlstl.data.table import Data, table_of
 
 
@@ -15,7 +16,8 @@ def from_arrays(name: str, parts: dict[str, Part]) -> Data:
     """One set from the images and digits of each split."""
     cells = [(str(digit), split) for split, (_, digits) in parts.items() for digit in digits.tolist()]
     rows = ((f"{name}#{row}", label, "", split) for row, (label, split) in enumerate(cells))
-    return Data(name, table_of(rows), pixels={name: np.concatenate([images for images, _ in parts.values()])})
+    pixels = np.ascontiguousarray(np.concatenate([images for images, _ in parts.values()]))
+    return Data(name, table_of(rows), pixels={name: pixels}, origin=digest_of(pixels))
 
 
 def read_mnist(folder: Path) -> Data:

@@ -20,6 +20,12 @@ def read_embeddings(file: Path) -> Data:
     columns = {column: _text(file, f"{column}s", arrays.get(f"{column}s"), len(features)) for column in COLUMNS}
     if "paths" not in arrays:
         columns["path"] = np.array([f"{file.stem}#{row}" for row in range(len(features))], dtype=object)
+    if "paths" in arrays:
+        pairs = pd.DataFrame(columns, dtype=object).query("label != ''").drop_duplicates(["path", "label"])
+        if len(twice := pairs.path[pairs.path.duplicated()]):
+            raise InputError(
+                f"{file}, row {twice.index[0]}: {twice.iloc[0]} has two labels. Give each image its own path."
+            )
     if unknown := set(columns["split"]) - {"", *SPLITS}:
         raise InputError(f"{file}: the split {min(unknown)} is none of {', '.join(SPLITS)}.")
     origin = "" if "paths" in arrays else str(file.resolve())

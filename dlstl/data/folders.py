@@ -11,6 +11,12 @@ IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".ti
 MARKET_LAYOUT = {"bounding_box_train": "train", "query": "query", "bounding_box_test": "gallery"}
 VERI_LAYOUT = {"image_train": "train", "image_query": "query", "image_test": "gallery"}
 
+_SPLIT_FOLDERS = {split: split for split in SPLITS} | {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "testing": "test",
+}
 _REID_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
 
 
@@ -54,9 +60,13 @@ def _rows(folder: Path, split: str, skipped: Skipped) -> Iterator[Row]:
                     yield from _reid_rows(by_name[name], part, skipped)
             return
     yield from ((image, "", "", split) for image in images)
-    if not split and by_name and by_name.keys() <= set(SPLITS):
+    named_as_splits = by_name.keys() & _SPLIT_FOLDERS.keys()
+    if not split and by_name and len(named_as_splits) >= min(2, len(by_name)):  # a lone `train` may be a class
         for name, subfolder in by_name.items():
-            yield from _rows(subfolder, name, skipped)
+            if name in named_as_splits:
+                yield from _rows(subfolder, _SPLIT_FOLDERS[name], skipped)
+            else:
+                skipped.setdefault("a folder beside the splits", []).append(str(subfolder))
     elif not images and len(subfolders) == 1 and _only_holds_folders(subfolders[0]):
         yield from _rows(subfolders[0], split, skipped)
     else:

@@ -6,10 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Container, Iterator
+from difflib import get_close_matches
 from pathlib import Path
 
 from dlstl.data.table import COLUMNS, SPLITS, Data, Row, table_of
 from dlstl.errors import InputError, suggestion
+from dlstl.progress import log
 from dlstl.runs.spreadsheet import unguarded
 
 _SEPARATORS = ",;\t|"
@@ -86,5 +88,9 @@ def _check_header(name: str, header: list[str]) -> None:
             raise InputError(f"{name}: the header has two columns called {column}.")
         if column not in header:
             for other in header:
-                if other not in COLUMNS and suggestion(other, [column]):
+                if other not in COLUMNS and (
+                    other.startswith(column[:3]) or get_close_matches(other, [column], cutoff=0.75)
+                ):
                     raise InputError(f"{name}: the header has {other} but no {column}. Rename or remove that column.")
+    if unread := [other for other in header if other and other not in (*COLUMNS, "confidence")]:
+        log.info("%s: these columns are not read: %s", name, ", ".join(unread))

@@ -39,11 +39,12 @@ def read(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
 
 def _read_known(name: str, root: Path) -> Data:
     known, here = KNOWN[name.lower()], Path(name)
-    if known.folders and here.is_dir() and any(here.iterdir()):
-        found = known.find(root)
-        if found is None and not known.downloads:
-            return read_folder(here)
-        if found is None or not found.resolve().is_relative_to(here.resolve()):
+    if here.is_dir():
+        found = known.find(root) if known.folders else None
+        if found is None and len(own := read_folder(here)):
+            log.info("%s means the folder of that name here", name)
+            return own
+        if found is not None and not found.resolve().is_relative_to(here.resolve()):
             log.info("%s means the known set. For the folder of that name, write ./%s", name, name)
     return read_named(name.lower(), root)
 

@@ -34,7 +34,7 @@ class Data:
     features: np.ndarray | None = None
     task: str | None = None
     skipped: Skipped = field(default_factory=dict)
-    origin: str = ""  # what makes the ids of an .npz file without paths unique
+    origin: str = ""  # what ids stand for: a digest of `pixels`, or the place of an .npz file without paths
 
     def __len__(self) -> int:
         return len(self.table)
@@ -84,19 +84,17 @@ def merge(sets: Sequence[Data], *, shared_labels: bool) -> Data:
     widths = {None if data.features is None else data.features.shape[1] for data in sets}
     if len(widths) > 1:
         raise InputError(f"{name}: sets that are used together must all be images, or embeddings of one width.")
-    any_splits = any(data.distinct("split") for data in sets)
     tables = []
     for data in sets:
         for column in ("camera",) if shared_labels else ("camera", "label"):
             values = data.column(column)
             data = data.with_column(column, np.where(values == "", "", f"{data.name}/" + values))
-        if any_splits and not data.distinct("split"):
-            data = data.with_column("split", "train")
         tables.append(data.table)
     return Data(
         name,
         pd.concat(tables, ignore_index=True),
         pixels={key: array for data in sets for key, array in data.pixels.items()},
+        origin="".join(data.origin for data in sets),
         features=None if widths == {None} else np.concatenate([data.embeddings() for data in sets]),
     )
 

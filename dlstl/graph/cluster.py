@@ -1,6 +1,5 @@
 """Discover identities: DBSCAN on the k-reciprocal Jaccard distance."""
 
-import logging
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,8 +11,6 @@ from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
 from dlstl.metrics.blocks import map_blocks
 from dlstl.metrics.checks import checked_codes
-
-log = logging.getLogger("dlstl")
 
 
 @dataclass(frozen=True)
@@ -50,8 +47,6 @@ def find_identities(
     if camera_aware and cameras.min() < cameras.max():
         encoding, search = encode_by_camera(features, cameras, k1=k1, k2=k2, device=device)
     else:
-        if camera_aware:
-            log.info("There are fewer than two cameras, so clustering uses the plain Jaccard distance.")
         encoding, search = encode(features, k1=k1, k2=k2, columns=k1, device=device)
     del features
 

@@ -38,23 +38,12 @@ VARIANTS = {
     "ft-target": set(),
     "train-target": set(),
 }
-Variant = Literal[
-    "full",
-    "control",
-    "no-graph",
-    "classic-graph",
-    "autoencoder",
-    "source-regs",
-    "joint-ft",
-    "ft-target",
-    "train-target",
-]
 _AUTO_STEPS = 5
 
 
 class CFSM(Method):
     class Options(Settings):
-        variant: Variant = "full"
+        variant: Literal[*VARIANTS] = "full"  # type: ignore[valid-type]
         """The whole method, or one of its baselines and ablations."""
         beta_m: NonNegativeFloat | Literal["auto"] = "auto"
         """The weight of the graph loss, or of the autoencoder's. `auto` makes it as large as the supervised loss."""
@@ -83,7 +72,7 @@ class CFSM(Method):
         super().__init__(model, source, target, config)
         self.terms = VARIANTS[self.options.variant]
         if "reconstruction" in self.terms:
-            self.decoder = nn.Linear(config.model.factors, model.width, device=self.device)
+            self.decoder = nn.Linear(config.model.factors, config.model.projection or model.width, device=self.device)
             self.trained = nn.ModuleList([model, self.decoder])
 
     @classmethod

@@ -45,13 +45,14 @@ def label_graph(
     device: str,
 ) -> Labels:
     """`features` are unit rows, `votes` is (N, classes) if there are any, and `given` holds a label or -1."""
-    known = np.flatnonzero(given >= 0)
+    known, unreached = np.flatnonzero(given >= 0), np.zeros(len(given), dtype=bool)
     solver = solver or ("propagate" if votes is None else "swap")
     graph = None if solver == "vote" else class_graph(features, settings.neighbours, n_classes, device)
     if graph is None:
         beliefs = votes = _nearest_given(features, given, n_classes, device) if votes is None else votes
     elif votes is None:
         beliefs = votes = poisson(graph, given, n_classes)
+        unreached = beliefs.max(1) == beliefs.min(1)  # in a part of the graph that holds no given label
     else:
         graph = _mutual(graph) if settings.mutual else graph
         weighed = votes.copy()
@@ -63,6 +64,8 @@ def label_graph(
         labels = transduce(votes, graph, smoothness=settings.smoothness, reject_cost=reject_cost)
     else:
         labels = np.where(reject & (beliefs.max(1) < 1 / (1 + settings.reject_cost)), -1, beliefs.argmax(1))
+    if unreached.any():
+        labels[unreached] = -1 if reject else _nearest_given(features, given, n_classes, device)[unreached].argmax(1)
     confidence = np.where(labels >= 0, beliefs[np.arange(len(labels)), labels], beliefs.max(1))
     labels[known], confidence[known] = given[known], 1
     return Labels(labels, confidence, solver, graph.search if graph else None)

@@ -9,11 +9,9 @@ from torch import Tensor
 
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
-from dlstl.graph.cluster import Identities
-from dlstl.methods.identities import discover
+from dlstl.methods.identities import discover_several
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import calibrate, embed
-from dlstl.progress import log
 from dlstl.recipes.settings import Clustering, Share
 
 
@@ -32,9 +30,14 @@ class SelfTrainIdentities(Method):
         cameras = self.target.cameras
         calibrate(self.model, self.target, rng)
         features = embed(self.model, self.target).features
-        found = self._clusters(features)
+        found = discover_several(features, cameras, self.options, str(self.device))
         self.labels, inside = found.labels, found.labels >= 0
         clusters = int(self.labels.max()) + 1
+        if clusters < 2:
+            raise RunError(
+                f"Clustering found {clusters} identities among {len(features):,} target images, even on the smallest "
+                "neighbourhoods. The images may be too few, or all alike."
+            )
         pairs, views = np.unique(np.stack([self.labels, cameras], 1)[inside], axis=0, return_inverse=True)
         self.views = np.full(len(features), -1)
         self.views[inside] = views.ravel()
@@ -49,23 +52,6 @@ class SelfTrainIdentities(Method):
             "cameras_per_cluster": len(pairs) / clusters,
             "search": found.search,
         }
-
-    def _clusters(self, features: np.ndarray) -> Identities:
-        """Cluster as set; or, if that leaves nothing to tell apart, on smaller and smaller neighbourhoods."""
-        settings = self.options
-        while True:
-            found = discover(features, self.target.cameras, settings, str(self.device))
-            sizes = np.bincount(found.labels[found.labels >= 0])
-            if len(sizes) >= 2 and (sizes.max() <= len(features) / 2 or settings.k1 <= 3):
-                return found
-            if settings.k1 <= 3:
-                raise RunError(
-                    f"Clustering found {len(sizes)} identities among {len(features):,} target images, even on the "
-                    "smallest neighbourhoods. The images may be too few, or all alike."
-                )
-            smaller = {"k1": max(3, settings.k1 // 2), "k2": max(1, settings.k2 // 2), "min_samples": 2}
-            log.info("Clustering found %d identities; trying k1=%d", len(sizes), smaller["k1"])
-            settings = settings.model_copy(update=smaller)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         options, rows = self.options, next(self.batches)

@@ -1,5 +1,6 @@
 """Backbones by name: a built-in net, or any of timm's."""
 
+import re
 from pathlib import Path
 
 import torch
@@ -38,7 +39,7 @@ class TimmBackbone(nn.Module):
         self.gem = net.pooling == "gem"
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(statistics[name]).view(1, 3, 1, 1))
-        stages = [stage for name, stage in self.net.named_children() if name.startswith("layer")]
+        stages = [stage for name, stage in self.net.named_children() if re.fullmatch(r"layer\d", name)]
         if stages and net.frozen_stages:
             for module in self.net.children():
                 module.requires_grad_(False)

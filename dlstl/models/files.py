@@ -9,6 +9,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
+from dlstl.data.cache import digest_of
 from dlstl.errors import InputError
 from dlstl.models.model import Model, Spec
 from dlstl.runs.atomic import write
@@ -41,6 +42,10 @@ def load_model(file: Path) -> Model:
     model = Model(spec, pretrained=False)
     load_weights(model, tensors, file)
     return model.eval()
+
+
+def weights_digest(module: nn.Module) -> str:
+    return digest_of(*(tensor.cpu().numpy() for tensor in module.state_dict().values()))
 
 
 def load_weights(model: nn.Module, tensors: dict[str, Tensor], file: Path) -> None:

@@ -79,6 +79,7 @@ def full_precision(model: Model) -> Iterator[None]:
 
 def calibrate(model: Model, domain: Domain, rng: Generator) -> None:
     """Set BatchNorm's statistics to those of this domain's images, without augmentation."""
-    most, group = (16_384, 16_384) if domain.inputs.ndim == 2 else (1024, 128)
+    # Embeddings do not pass through the backbone, whose own statistics `update_bn` would wipe.
+    layers, most, group = (model.neck, 16_384, 16_384) if domain.inputs.ndim == 2 else (model, 1024, 128)
     rows = rng.permutation(len(domain))[:most]
-    update_bn(map(domain.batch, np.array_split(rows, max(1, len(rows) // group))), model)
+    update_bn(map(domain.batch, np.array_split(rows, max(1, len(rows) // group))), layers)

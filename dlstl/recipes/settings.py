@@ -106,6 +106,11 @@ class Clustering(Settings):
     centre: bool = True
     """Subtract each camera's mean embedding first."""
 
+    @staticmethod
+    def among(settings: dict[str, Any]) -> dict[str, Any]:
+        """The part of a method's settings that is about clustering."""
+        return {key: value for key, value in settings.items() if key in Clustering.model_fields}
+
 
 class Reranking(Settings):
     k1: Neighbourhood = 20
@@ -133,6 +138,7 @@ class Config(Settings):
     pretrain_seed: Seed = 0
     shots: NonNegativeInt = 0
     split: str = ""
+    ignore_cameras: bool = False
     smoke: bool = False
     method_name: str = "selftrain"
     model: Net = Net()

@@ -63,7 +63,7 @@ def _settings(description: Record, result: Result) -> Record:
     settings, data = flattened(description["config"]), description["data"]
     settings |= {"source": result.source, "target": result.target, "split": result.split}
     if not any(side in f"{result.source} {result.target}" for side in (":source", ":target")):
-        settings |= {"source data": data["source"]["fingerprint"][:8], "target images": data["target"]["pixels"][:8]}
+        settings |= {"source data": data["source"]["fingerprint"][:8], "target data": data["target"]["content"][:8]}
     if not settings["shots"]:
         settings["given labels"] = data["target"]["given"] and data["target"]["fingerprint"][:8]
     return settings | {"from": data.get("starting run's", {}).get("fingerprint", "")[:8]}

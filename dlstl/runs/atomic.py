@@ -27,7 +27,7 @@ def atomic(file: Path) -> Iterator[Path]:
 
 def write(file: Path, content: str | bytes) -> None:
     with atomic(file) as draft:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
+        draft.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
 
 
 def checked_output(file: Path, *suffixes: str) -> Path:

@@ -102,7 +102,7 @@ class Run:
 
 
 def _pretty(record: Record) -> str:
-    return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(record, indent=2) + "\n"
 
 
 def _parse(file: Path, content: bytes, *keys: str) -> Record:

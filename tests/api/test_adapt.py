@@ -1,6 +1,8 @@
 import json
 import logging
+import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -75,7 +77,28 @@ def test_pretraining_is_reused_and_equals_starting_from_a_run(run, digits, monke
     start = dlstl.pretrain(digits[0], task="classify", settings=QUICK, device="cpu")
     assert same_weights(run.run, dlstl.adapt(*digits, from_run=start.run, settings=QUICK, device="cpu").run)
     assert dlstl.evaluate(start.run, target=digits[1], device="cpu").metrics == run.source_only
-    assert dlstl.adapt(*digits, from_run=start.run, method="cfsm", settings=QUICK).metrics
+
+
+def test_layers_that_a_starting_run_lacks_are_trained_on_the_source_first(run, digits):
+    result = dlstl.adapt(*digits, from_run=run.run, method="transductive", settings=QUICK)
+    assert result.source_only["accuracy"] > 70
+    with pytest.raises(InputError, match="no classifier to go on from"):
+        dlstl.adapt(*digits, from_run=result.run)
+
+
+def test_given_images_stay_unscored_after_their_folder_moves(digits):
+    shutil.copytree(digits[1], "here")
+    result = dlstl.adapt(digits[0], "here", shots=2, method="source-only", settings=QUICK)
+    Path("here").rename("there")
+    assert dlstl.evaluate(result.run, target="there").details["images"] == result.details["images"] == 72 - 6
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_file_name_that_is_not_utf_8(digits):
+    shutil.copytree(digits[1], "t")
+    save(os.fsdecode(b"t/one/caf\xe9.png"))
+    result = dlstl.adapt(digits[0], "t", method="source-only", settings=QUICK)
+    assert b"caf\xe9.png" in Path(result.run, "predictions.csv").read_bytes()
 
 
 def test_classes_are_matched_by_name(caplog):
@@ -171,9 +194,15 @@ def test_a_target_with_nothing_to_cluster_stops_with_the_cause():
 
 def test_several_sources_and_targets():
     for seed, name in enumerate("abcd"):
-        blobs(name, np.repeat(["x", "y", "z"], 20), seed, noise=0.1)
+        blobs(
+            name,
+            np.repeat(["x", "y", "z"], 20),
+            seed,
+            noise=0.1,
+            splits=["train", "test"] * 30 if name == "c" else [""] * 60,
+        )
     result = dlstl.adapt(["a.npz", "b.npz"], ["c.npz", "d.npz"], settings=QUICK)
-    assert (result.task, result.details["images"], result.metrics["accuracy"]) == ("classify", 120, 100)
+    assert (result.task, result.details["images"], result.metrics["accuracy"]) == ("classify", 30 + 60, 100)
 
 
 @pytest.mark.parametrize(

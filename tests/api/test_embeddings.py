@@ -110,3 +110,28 @@ def test_unequal_widths_name_both_files():
     ):
         with pytest.raises(InputError, match=r"a\.npz are 16 wide, and those in b\.npz are 8"):
             call()
+
+
+def test_one_label_is_not_a_perfect_score():
+    blobs("e", ["images"] * 20)
+    for sides in ({"target": "e.npz"}, {"query": "e.npz", "gallery": "e.npz"}):
+        with pytest.raises(InputError, match=r"two or more labels|the same label"):
+            dlstl.evaluate(**sides)
+
+
+def test_images_that_no_given_label_reaches_are_rejected_or_take_the_nearest():
+    np.savez(
+        "t",
+        features=np.repeat([[1, 0, 0], [0, 1, 0], [0, 1, 1]], 40, 0)
+        + np.random.default_rng(0).normal(0, 0.01, (120, 3)),
+    )
+    Path("given.csv").write_text("path,label\nt#0,a\nt#40,b\n")
+    for reject, expected in ((True, ""), (False, "b")):
+        assert set(dlstl.transduce(target="t.npz", labels="given.csv", reject=reject).table.label[80:]) == {expected}
+
+
+def test_a_label_in_another_case_is_not_a_new_class():
+    blobs("s", NAMES)
+    Path("given.csv").write_text("path,label\ns#0,na\ns#1,7\n")
+    with pytest.raises(InputError, match="has na, where the class is NA"):
+        dlstl.transduce(source="s.npz", target="s.npz", labels="given.csv")

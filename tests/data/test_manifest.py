@@ -47,6 +47,7 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(content):
         ("", "no header with a path column"),
         ("path,label\n", "holds no images"),
         ("path,labels\na/d.jpg,x\n", "has labels but no label"),
+        ("path,cam\na/d.jpg,x\n", "has cam but no camera"),
         ("path,label,label\na/d.jpg,x,y\n", "two columns called label"),
         ("path,label\n\na/e.jpg,x\n", "row 3: a/e.jpg does not exist"),
         ("path,label\n,x\n", "row 2: the path is empty"),
@@ -60,6 +61,11 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(content):
 def test_a_bad_manifest_is_refused_with_the_cause(content, message):
     with pytest.raises(InputError, match=message):
         rows_of(content)
+
+
+def test_other_columns_are_left_alone():
+    files, rows = rows_of("path,name,site\na/d.jpg,x,y\n")
+    assert rows == [[files[1], "", "", ""]]
 
 
 def test_labels_are_text():

@@ -45,6 +45,18 @@ def test_wrappers_and_split_folders_are_not_labels():
     assert sorted(cells(read("f"))) == [("a.png", "cat", "", "train"), ("b.png", "cat", "", "test")]
 
 
+def test_split_folders_by_other_names_and_a_class_called_train():
+    for name in ("f/train/cat/a.png", "f/valid/cat/b.png", "f/annotations/c.png", "g/train/a.png", "g/bus/b.png"):
+        save(name)
+    assert cells(read("f")) == [("a.png", "cat", "", "train"), ("b.png", "cat", "", "val")]
+    assert read("g").distinct("label") == ["bus", "train"]
+
+
+def test_a_folder_of_ones_own_comes_before_a_built_in_set():
+    save("printed/a/b.png")
+    assert cells(read("printed")) == [("b.png", "a", "", "")]
+
+
 def test_cameras_come_from_the_file_name_alone():
     for name in ("0002_c12_f01.jpg", "0003_C6_F0099.JPG", "holiday.jpg", "-1_c1s1_0_0.jpg", "0000_c2s1_0_0.jpg.jpg"):
         save(f"2020_c3/bounding_box_test/{name}")
@@ -158,6 +170,7 @@ def test_a_missing_set_says_where_it_looked(tmp_path, monkeypatch):
         ({"features": np.empty((0, 4))}, "empty"),
         ({"features": [1.0, 2.0]}, "a row for each image"),
         ({"features": np.zeros((1, 70_000))}, "the limit is 65,536"),
+        ({"features": np.eye(2), "labels": [1, 2], "paths": ["a", "a"]}, "row 1: a has two labels"),
         ({"feats": [[1.0]]}, "It has: feats"),
         ({"features": [[1.0]], "labels": [1, 2]}, "labels has the shape"),
         ({"features": [[1.0]], "label": [1]}, "Call it labels"),
