@@ -80,7 +80,7 @@ def swap(folder: Path, scratch: Path) -> Iterator[Row]:
         if theirs:
             result += f", {reached / energy(**np.load(terms), labels=theirs.result) - 1:+.3%} against the peer"
         command = measure_command(
-            "transduce", "--source", source, "--target", folder / "train.npz", "--task", "classify"
+            "transduce", "--source", source, "--target", folder / "train.npz", "--task", "classify", "--solver", "swap"
         )
         yield Row(f"α-β swap, {count} labels", mine, command, "GCO" if theirs else "", theirs, result)
 

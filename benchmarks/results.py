@@ -87,7 +87,9 @@ def train(row: Row, folder: Path) -> None:
     for seed, run in runs_of(row, folder):
         if run.results_file.exists():
             continue
-        options = row.options | {"settings": {"pretrain_seed": 0, **row.options.get("settings", {})}}
+        options = row.options | {
+            "settings": {"pretrain_seed": 0, "predictions": False, **row.options.get("settings", {})}
+        }
         try:
             result = dlstl.adapt(row.source, row.target, out=run.folder, seed=seed, **options)
             print(f"{run.folder}: {result.metrics}", file=sys.stderr)

@@ -151,7 +151,7 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     log.info("Scoring and saving")
     scores = score(after, job.scored, job.search)
     baseline = score(before, job.scored, job.search) if pretrains and adapts else None
-    if adapts:
+    if adapts and job.config.predictions:
         write(run.predictions_file, predictions(after, job).to_csv())
     if job.search is not None and job.split != "query/gallery":
         rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
@@ -224,7 +224,7 @@ def _describe_data(job: Job, start: Model | None) -> Record:
     }
     size, given = job.config.model.size, job.target.labelled()
     data["target"] |= {
-        "content": digest_of(load_inputs(job.predicted, size).digest, job.target_table),  # the same for every seed
+        "content": digest_of(load_inputs(job.target, size).digest, job.target_table),  # the same for every seed
         "given": dict(zip(row_marks(given, size), given.column("label"), strict=True)) if len(given) else {},
     }
     if start is not None:

@@ -18,7 +18,7 @@ from dlstl.runs.sample import Sample
 
 _SAMPLE = 500  # images of each domain
 _THUMBNAIL = 64  # pixels on the longer side, at most
-_QUERIES, _RANKS, _UNSURE = 12, 10, 24
+_QUERIES, _RANKS, _UNSURE = 6, 10, 24
 
 
 def exhibits(before: Embedder, after: Embedder, job: Job) -> Sample:

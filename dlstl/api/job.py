@@ -92,7 +92,7 @@ def plan(
     )
     if spec.classes:
         report_class_mismatch(scored, spec.classes)
-    predicted = adapted if task == "retrieve" else hidden
+    predicted = a_few(adapted) if not config.predictions else adapted if task == "retrieve" else hidden
     table = digest_of(*map(target.column, ("label", "camera", "split")))
     return Job(config, device, spec, source, adapted, table, predicted, scored, split, search)
 

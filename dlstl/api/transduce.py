@@ -85,10 +85,10 @@ def transduce(
         raise InputError(
             "There is nothing to label from. Give --source, a classifier's RUN, or --labels of two classes."
         )
-    solver = solver if graph else "vote"
+    solver = (solver or "propagate") if graph else "vote"
     result = label_graph(embeddings, votes, known, len(classes), options, solver, reject=reject, device=features.device)
     scores = score_classes(rows.take(known < 0), result.labels[known < 0], classes)
-    labelled = labelling(rows, classes, result.labels, result.confidence, task=kind, solver=result.solver)
+    labelled = labelling(rows, classes, result.labels, result.confidence, task=kind, solver=solver)
     return replace(labelled, search=result.search, metrics=scores.metrics, details=scores.details)
 
 

@@ -14,7 +14,7 @@ def command(
     run: o.OptionalRun = None,
     source: Annotated[str | None, Option(metavar="DATA", help="Labelled images that vote.")] = None,
     labels: o.Labels = None,
-    solver: Annotated[str | None, Option(metavar="NAME", help="swap, propagate or vote.")] = None,
+    solver: Annotated[str | None, Option(metavar="NAME", help="propagate (the default), swap or vote.")] = None,
     no_graph: Annotated[bool, Option("--no-graph", help="Label each image alone.")] = False,
     no_reject: Annotated[bool, Option("--no-reject", help="Label every image, however doubtful.")] = False,
     ask: Annotated[int | None, Option(metavar="N", help="List the N images whose labels would help most.")] = None,

@@ -99,11 +99,9 @@ class CFSM(Method):
             calibrate(self.model, self.target, rng)
             if self.options.groups:
                 self.targets = self._neighbourhoods(pool, rng)
-            if self.config.task == "classify" and "shares" not in self.memory:
+            if self.config.task == "classify" and "spread" in self.terms and self.options.spread:
                 embedded = embed(self.model, self.target, rng.permutation(pool)[:5000])
-                self.memory["shares"] = expected_shares(embedded.features, embedded.probabilities, str(self.device))
-        if "shares" in self.memory:
-            self.shares = self.tensor(self.memory["shares"])
+                self.shares = self.tensor(expected_shares(embedded.features, embedded.probabilities, str(self.device)))
         if "weights" not in self.memory:
             self.memory["weights"] = self._weights()
         return dict(zip(("beta_m", "beta_c"), self.memory["weights"].tolist(), strict=True))

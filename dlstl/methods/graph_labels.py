@@ -29,7 +29,6 @@ class GraphLabels(Transduction):
 class Labels:
     labels: np.ndarray  # -1 for reject
     confidence: np.ndarray
-    solver: str
     search: str | None
 
 
@@ -39,14 +38,13 @@ def label_graph(
     given: np.ndarray,
     n_classes: int,
     settings: GraphLabels,
-    solver: str | None,
+    solver: str,
     *,
     reject: bool,
     device: str,
 ) -> Labels:
     """`features` are unit rows, `votes` is (N, classes) if there are any, and `given` holds a label or -1."""
     known, unreached = np.flatnonzero(given >= 0), np.zeros(len(given), dtype=bool)
-    solver = solver or ("propagate" if votes is None else "swap")
     graph = None if solver == "vote" else class_graph(features, settings.neighbours, n_classes, device)
     if graph is None:
         beliefs = votes = _nearest_given(features, given, n_classes, device) if votes is None else votes
@@ -68,7 +66,7 @@ def label_graph(
         labels[unreached] = -1 if reject else _nearest_given(features, given, n_classes, device)[unreached].argmax(1)
     confidence = np.where(labels >= 0, beliefs[np.arange(len(labels)), labels], beliefs.max(1))
     labels[known], confidence[known] = given[known], 1
-    return Labels(labels, confidence, solver, graph.search if graph else None)
+    return Labels(labels, confidence, graph.search if graph else None)
 
 
 def class_graph(features: np.ndarray, neighbours: int, n_classes: int, device: str) -> Neighbours:

@@ -139,6 +139,7 @@ class Config(Settings):
     shots: NonNegativeInt = 0
     split: str = ""
     ignore_cameras: bool = False
+    predictions: bool = True
     smoke: bool = False
     method_name: str = "selftrain"
     model: Net = Net()

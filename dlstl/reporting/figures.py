@@ -55,8 +55,8 @@ def curves(rounds: list[Record]) -> Figure:
         entries = [entry for entry in rounds if entry["stage"] == stage]
         for term in dict.fromkeys(term for entry in entries for term in entry["losses"]):
             axes.plot([e["round"] for e in entries], [e["losses"].get(term, np.nan) for e in entries], ".-", label=term)
-        axes.set(title=f"Losses in {stage}", ylim=(0, axes.get_ylim()[1] * 1.05))
-        axes.legend(fontsize=8)
+        axes.set(title=f"Losses in {stage}", ylim=(0, axes.get_ylim()[1] * 1.4))  # with room for the legend
+        axes.legend(fontsize=8, ncols=3, loc="upper center", handlelength=1, columnspacing=0.8)
     for axes in panels:
         axes.set_xlabel("round")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -51,7 +51,7 @@ def _picture_sections(sample: Sample) -> Iterator[Section]:
     if "match_images" in sample:
         images = np.concatenate([sample["query_images"][:, None], sample["match_images"]], axis=1)
         frames = np.where(sample["match_right"], figures.GREEN, figures.RED)
-        sheet = figures.pictures(images[:6], frames=np.insert(frames, 0, "", axis=1), gap_after=1)
+        sheet = figures.pictures(images, frames=np.insert(frames, 0, "", axis=1), gap_after=1)
         caption = (
             "Random queries, each with its first matches. A solid green frame is right, and a dashed red one wrong."
         )

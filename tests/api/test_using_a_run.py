@@ -3,9 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pandas as pd
 import pytest
+import timm
 import torch
 from made import QUICK, blobs, save
+from safetensors.torch import load_file
 
 import dlstl
 from dlstl.data.cache import load_inputs
@@ -64,6 +67,28 @@ def test_a_model_that_votes_on_embeddings_exports_too():
 def test_a_frozen_backbone_embeds_each_image_once(digits, monkeypatch):
     options = {"backbone": "resnet18.tv_in1k", "settings": {**QUICK, "model.size": [32, 32]}}
     first = dlstl.adapt(*digits, **options)
+    published = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).state_dict()
+    saved = load_file(Path(first.run, "model.safetensors"))
+    assert all(torch.equal(saved[f"backbone.net.{name}"], tensor) for name, tensor in published.items())
     monkeypatch.delattr("dlstl.models.model.Model.pool")
     assert dlstl.adapt(*digits, seed=1, method="cfsm", **options).metrics
     assert dlstl.evaluate(first.run, target=digits[1]).metrics == first.metrics
+
+
+def test_a_file_does_not_match_itself_through_a_link(run, digits):
+    Path("link").symlink_to(digits[1])
+    name = next(Path("link/one").iterdir())
+    Path("query.csv").write_text(f"path\n{name}\n")
+    assert Path(dlstl.search(run.run, query="query.csv", gallery="link", top=1).table.match[0]).name != name.name
+
+
+def test_a_run_of_format_1_still_opens_whole():
+    """The folder is a stored run. If this fails, add a migration: never make the folder again."""
+    stored = Path(__file__).parents[1] / "stored" / "format-1"
+    results = json.loads((stored / "results.json").read_text())
+    assert dlstl.evaluate(stored, target="handwritten:0-2", device="cpu").metrics == results["metrics"]
+    labelled = dlstl.transduce(stored, target="handwritten:0-2", graph=False, reject=False).table
+    then = pd.read_csv(stored / "predictions.csv", dtype={"label": str})
+    assert labelled.label.tolist() == then.label.tolist()
+    assert labelled.confidence.to_numpy() == pytest.approx(then.confidence.to_numpy(), abs=1e-3)
+    assert "Confusion matrix" in dlstl.report(stored).render("html")
