@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from made import QUICK
 
+import dlstl
 from dlstl.recipes import load
 
 ROOT = Path(__file__).parents[1]
@@ -20,14 +21,15 @@ def blocks(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
-def test_examples_run(page, digits, run, cli, monkeypatch):
+def test_examples_run(page, digits, cli, monkeypatch):
     quick = load.assignments(QUICK)
     monkeypatch.setattr(
         "dlstl.api.configure.defaults",
         lambda name: load.merged(load.defaults(name), {"when": {"cpu": quick, "cuda": quick}}),
     )
     shutil.copytree(digits[0], "photos/studio")
-    shutil.copytree(run.run, "runs/digits")
+    if "runs/digits" in page.read_text(encoding="utf-8"):
+        dlstl.adapt("printed", "handwritten", out="runs/digits")
     Path("photos/shop").mkdir()
     for file in Path(digits[1]).glob("*/*"):
         shutil.copy(file, f"photos/shop/{file.parent.name}-{file.name}")

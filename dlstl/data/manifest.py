@@ -38,6 +38,8 @@ def read_manifest(file: str, known: Container[str] = ()) -> Data:
         earlier, earlier_line = labels.setdefault(path, (label, line)) if label else (label, line)
         if label != earlier:
             raise InputError(f"{where}: {cells['path']} is labelled {label}, but {earlier} in row {earlier_line}.")
+        if number := re.fullmatch(r"0*(\d+)(\.0+)?", camera):  # 1, 01 and a spreadsheet's 1.0 are one camera
+            camera = number[1]
         rows.append((path, label, camera, split.lower()))
     return Data(name, table_of(rows))
 

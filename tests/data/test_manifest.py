@@ -27,6 +27,7 @@ def rows_of(content):
         "\ufeffPath;LABEL;Camera;Split\r\na\\b c.jpg;007;1;Train\r\na\\d.jpg;;2;QUERY\r\n",
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", "|"),
+        CLEAN.replace(",1,", ",1.0,").replace(",2,", ",02,"),
         CLEAN.replace(",", " , "),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",,\n\n,,,\n"),
@@ -81,7 +82,7 @@ def test_any_table_round_trips(seed):
     def word():
         return "".join(rng.choices("ab0,;\"'=+-@|é数 \\", k=rng.randrange(6))).strip()
 
-    rows = [[save(f"{i}.png"), word(), word(), rng.choice(["", "train", "test"])] for i in range(8)]
+    rows = [[save(f"{i}.png"), word(), word().strip("0 "), rng.choice(["", "train", "test"])] for i in range(8)]
     Path("m.csv").write_text(as_csv(COLUMNS, rows), encoding="utf-8")
     assert read("m.csv").table.to_numpy().tolist() == rows
 
