@@ -63,6 +63,8 @@ class CFSM(Method):
         """An addition: fill the target's half with groups of this many neighbours in factor space; 0 for none."""
         reach: Neighbourhood = 10
         """How many nearest neighbours a group is drawn from."""
+        across_cameras: bool = False
+        """An addition: in the target, seek neighbours and edges in other cameras."""
         pool: PositiveInt = 15_000
         """The most target images that a round's groups are drawn from."""
         ramp: Share = 0.1
@@ -114,10 +116,20 @@ class CFSM(Method):
             self.target.cameras[pool],
         )
         self.pool, self.guides = pool, self.tensor(guides)
-        near = nearest(guides, k=self.options.reach, device=str(self.device))
+        near = self._nearest(guides, self.target.cameras[pool])
         anchors = shuffled(np.arange(len(pool)), max(2, self.schedule.batch // size), rng)
-        groups = (np.column_stack([rows, rng.permuted(near.indices[rows], axis=1)[:, : size - 1]]) for rows in anchors)
+        groups = (np.column_stack([rows, rng.permuted(near[rows], axis=1)[:, : size - 1]]) for rows in anchors)
         return (pool[group.ravel()] for group in groups)
+
+    def _nearest(self, guides: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+        names, counts = np.unique(cameras, return_counts=True)
+        if not self.options.across_cameras or len(names) == 1:
+            return nearest(guides, k=self.options.reach, device=str(self.device)).indices
+        near = np.empty((len(guides), min(self.options.reach, len(guides) - counts.max())), dtype=int)
+        for here in (cameras == name for name in names):
+            found = nearest(guides[here], guides[~here], k=near.shape[1], device=str(self.device))
+            near[here] = np.flatnonzero(~here)[found.indices]
+        return near
 
     def _guide(self, outputs: Outputs) -> Tensor:
         """What the graph is built on."""
@@ -188,7 +200,9 @@ class CFSM(Method):
             if self.guides is not None:  # from images without augmentation, or the graph would only confirm F
                 clean = self.guides[self.tensor(np.searchsorted(self.pool, target_rows))]
                 guides = torch.cat([guides[: len(guides) - len(clean)], clean])
-            by_beta_m["graph"] = graph_loss(smoothed, affinities(guides, self.options.neighbours))
+            cameras = np.concatenate([np.full(len(guides) - len(target_rows), -1), self.target.cameras[target_rows]])
+            apart = self.tensor((cameras[:, None] == cameras) & (cameras >= 0) & self.options.across_cameras)
+            by_beta_m["graph"] = graph_loss(smoothed, affinities(guides, self.options.neighbours, apart))
         if "reconstruction" in self.terms:
             by_beta_m["reconstruction"] = reconstruction_loss(self.decoder(factors), features)
         return by_beta_m, {"factors": factor_entropy(logits)} if "factors" in self.terms else {}
@@ -204,9 +218,13 @@ def factor_entropy(logits: Tensor) -> Tensor:
     return (logits.sigmoid() * F.softplus(-logits)).sum(1).mean()
 
 
-def affinities(points: Tensor, neighbours: int) -> Tensor:
-    """A symmetric k-NN graph on (batch, D) points, with heat weights. No gradient flows through it."""
-    squared = torch.cdist(points.detach(), points.detach()).square().fill_diagonal_(torch.inf)
+def affinities(points: Tensor, neighbours: int, apart: Tensor | None = None) -> Tensor:
+    """A symmetric k-NN graph on (batch, D) points, with heat weights. No gradient flows through it.
+
+    Pairs under the mask `apart` are joined only when there is no other choice.
+    """
+    squared = torch.cdist(points.detach(), points.detach()).square()
+    squared = (squared if apart is None else squared + apart * squared.max()).fill_diagonal_(torch.inf)
     nearest_squared, columns = squared.topk(min(neighbours, len(points) - 1), largest=False)
     heat = (-nearest_squared / nearest_squared.mean().clamp(min=1e-12)).exp()
     weights = torch.zeros_like(squared).scatter_(1, columns, heat)

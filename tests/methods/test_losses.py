@@ -41,6 +41,12 @@ def test_affinities_on_a_line():
     assert weights.numpy() == approx(np.array([[0, near, 0], [near, 0, far], [0, far, 0]]))
 
 
+def test_affinities_pass_over_pairs_that_are_kept_apart():
+    cameras = T([0, 0, 1])
+    weights = affinities(T([[0.0], [1.0], [3.0]]), 1, cameras[:, None] == cameras)
+    assert (weights > 0).tolist() == [[False, False, True], [False, False, True], [True, True, False]]
+
+
 def test_reconstruction():
     assert reconstruction_loss(T([[1.0, 2.0], [0.0, 0.0]]), T([[0.0, 0.0], [0.0, 1.0]])).item() == 3
 
