@@ -16,19 +16,21 @@ if TYPE_CHECKING:
     from dlstl.api.export import export
     from dlstl.api.report import report
     from dlstl.api.transduce import transduce
+    from dlstl.processes import together
 
 _HOMES = {
-    "adapt": "adapt",
-    "adapt_repeatedly": "adapt",
-    "pretrain": "adapt",
-    "describe": "describe",
-    "known_sets": "describe",
-    "embed": "embed",
-    "search": "embed",
-    "evaluate": "evaluate",
-    "export": "export",
-    "report": "report",
-    "transduce": "transduce",
+    "adapt": "api.adapt",
+    "adapt_repeatedly": "api.adapt",
+    "pretrain": "api.adapt",
+    "describe": "api.describe",
+    "known_sets": "api.describe",
+    "embed": "api.embed",
+    "search": "api.embed",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "report": "api.report",
+    "together": "processes",
+    "transduce": "api.transduce",
 }
 __all__ = [
     "InputError",
@@ -43,6 +45,7 @@ __all__ = [
     "pretrain",
     "report",
     "search",
+    "together",
     "transduce",
 ]
 
@@ -50,7 +53,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dlstl' has no attribute {name!r}")
-    return getattr(import_module(f"dlstl.api.{_HOMES[name]}"), name)
+    return getattr(import_module(f"dlstl.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

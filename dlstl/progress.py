@@ -8,6 +8,8 @@ from functools import cache
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from dlstl.processes import leads
+
 log = logging.getLogger("dlstl")
 
 
@@ -24,7 +26,7 @@ def _bars() -> Progress:
         transient=True,
         redirect_stdout=False,
         speed_estimate_period=600,  # long enough to span a round's labelling as well as its steps
-        disable=not console.is_terminal,
+        disable=not (console.is_terminal and leads()),
     )
 
 

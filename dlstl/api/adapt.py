@@ -12,7 +12,15 @@ from dlstl.api.exhibits import exhibits
 from dlstl.api.given import row_marks
 from dlstl.api.job import Job, Sets, plan
 from dlstl.api.outcome import predictions, score
-from dlstl.api.stages import adapted_model, fingerprint, prepared, pretrained_file, pretrained_model, untrained_model
+from dlstl.api.stages import (
+    adapted_model,
+    fingerprint,
+    given_weights,
+    prepared,
+    pretrained_file,
+    pretrained_model,
+    untrained_model,
+)
 from dlstl.data.cache import digest_of, load_inputs
 from dlstl.data.read import DataSpec
 from dlstl.data.table import COLUMNS
@@ -109,8 +117,22 @@ def pretrain(
     data_root: DataSpec | None = None,
 ) -> Result:
     """Train on the labelled `source` alone, and score the model there."""
-    options = dict(locals())
-    return adapt(options.pop("source"), None, method="source-only", **options)
+    return adapt(
+        source,
+        None,
+        out=out,
+        method="source-only",
+        task=task,
+        backbone=backbone,
+        recipe=recipe,
+        settings=settings,
+        split=split,
+        ignore_cameras=ignore_cameras,
+        seed=seed,
+        smoke=smoke,
+        device=device,
+        data_root=data_root,
+    )
 
 
 def adapt_repeatedly(source: Sets, target: Sets, repeats: int, **options: Any) -> list[Result]:
@@ -229,6 +251,8 @@ def _describe_data(job: Job, start: Model | None) -> Record:
     }
     if start is not None:
         data["starting run's"] = {"fingerprint": weights_digest(start)}
+    elif weights := given_weights(job):
+        data["backbone's"] = {"fingerprint": weights}
     return data
 
 

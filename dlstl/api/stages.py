@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from filelock import FileLock
 
 from dlstl.api.embedder import Embedder
 from dlstl.api.job import Job
@@ -16,16 +15,24 @@ from dlstl.engine.device import fastest_precision, place
 from dlstl.engine.loop import train
 from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model, load_tensors, save_model, weights_digest
+from dlstl.models.files import load_model_and_notes, save_model, weights_digest
 from dlstl.models.inference import gather
 from dlstl.models.model import Model, Spec, grown
+from dlstl.processes import locked
 from dlstl.progress import log
+from dlstl.runs.atomic import remove
 from dlstl.runs.folder import Record, Run
 
 
 def fingerprint(data: Data, job: Job) -> str:
     """Of the pixels and what is known of them, wherever the files lie."""
     return digest_of(load_inputs(data, job.config.model.size).digest, data.column("label"), data.codes("camera"))
+
+
+def given_weights(job: Job) -> str:
+    """A fingerprint of the file that `model.weights` names, or nothing if there is none."""
+    file = Path(job.config.model.weights)
+    return digest_of(np.fromfile(file, np.uint8)) if file.is_file() else ""
 
 
 def untrained_model(job: Job, start: Model | None = None) -> Model:
@@ -37,19 +44,16 @@ def untrained_model(job: Job, start: Model | None = None) -> Model:
 
 def pretrained_file(job: Job, start: Model | None = None) -> Path:
     config = job.config
-    weights = Path(config.model.weights).read_bytes() if Path(config.model.weights).is_file() else b""
     settings = config.model_dump(include={"model", "augment", "pretrain", "pretrain_seed"})
     arithmetic = job.device.type, fastest_precision(job.device)
-    key = digest_of(
-        fingerprint(job.source, job), settings, config.task == "retrieve", arithmetic, np.frombuffer(weights, np.uint8)
-    )
+    key = digest_of(fingerprint(job.source, job), settings, config.task == "retrieve", arithmetic, given_weights(job))
     return cache_folder("pretrained") / f"{key if start is None else digest_of(key, weights_digest(start))}.safetensors"
 
 
 def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Model, list[Record]]:
     """The source model and its log, trained now unless the cache holds it."""
     file = pretrained_file(job, start)
-    with FileLock(file.with_suffix(".lock")):
+    with locked(file.with_suffix(".lock")):
         if file.exists():
             log.info("Reusing the cached pretraining on %s", job.source.name)
         else:
@@ -59,8 +63,9 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
             rounds = train(Pretrain(model, source, source, job.config), checkpoint, run.write_log)
             model.target_projection.load_state_dict(model.source_projection.state_dict())
             save_model(file, model, rounds=rounds)
-            checkpoint.unlink()
-    return load_model(file), load_tensors(file)[1]["rounds"]
+            remove(checkpoint)
+    model, notes = load_model_and_notes(file)
+    return model, notes["rounds"]
 
 
 def prepared(model: Model, spec: Spec, job: Job) -> Model:

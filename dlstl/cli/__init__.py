@@ -31,13 +31,19 @@ def _version(wanted: bool) -> None:
 
 @app.callback()
 def _start(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Adapt an image model from a labelled source to an unlabelled target."""
     from dlstl.cli.printing import show_notices
+    from dlstl.processes import launched, together
 
+    if context.invoked_subcommand in ("adapt", "pretrain", "embed"):
+        context.with_resource(together())
+    elif launched()[0]:  # under torchrun, the first process does any other command alone
+        raise typer.Exit
     show_notices()
 
 

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from dlstl.processes import leads
+
 if TYPE_CHECKING:
     from dlstl.runs.results import Result
 
@@ -20,11 +22,13 @@ class _Notices(logging.Handler):
 def show_notices() -> None:
     logger = logging.getLogger("dlstl")
     logger.handlers, logger.propagate = [_Notices()], False
-    logger.setLevel(logging.INFO)
+    logger.setLevel(logging.INFO if leads() else logging.ERROR)
 
 
 def print_text(text: str) -> None:
     """Always UTF-8, so that redirected output reads back. A closed pipe, as from `| head`, is no failure."""
+    if not leads():
+        return
     try:
         sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         sys.stdout.buffer.flush()

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from dlstl.data.decode import Size, decode
 from dlstl.data.table import Data
 from dlstl.errors import InputError
+from dlstl.processes import leads, locked
 from dlstl.progress import bar
-from dlstl.runs.atomic import atomic
+from dlstl.runs.atomic import atomic, write
 
 _CHUNK = 32
 
@@ -52,17 +52,21 @@ def cached(
     file = cache_folder(kind) / f"{key}.bin"
     digest = file.with_suffix(".digest")
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    with FileLock(file.with_suffix(".lock")):
+    with locked(file.with_suffix(".lock")):
         if not (digest.exists() and file.exists() and file.stat().st_size == size):
-            hasher = hashlib.sha256()
-            with atomic(file) as draft, draft.open("wb") as stream:
-                for chunk in chunks():
-                    content = np.ascontiguousarray(chunk, dtype=dtype).data
-                    hasher.update(content)
-                    stream.write(content)
-            with atomic(digest) as draft:
-                draft.write_text(digest_of(shape, hasher.hexdigest()))
+            write(digest, digest_of(shape, _store(file, dtype, chunks())))
     return Inputs(np.memmap(file, dtype=dtype, mode="r", shape=shape), digest.read_text())
+
+
+def _store(file: Path, dtype: type, chunks: Iterable[np.ndarray]) -> str:
+    """Returns a hash of the content. Every process goes through the chunks, since all may help to make them."""
+    hasher = hashlib.sha256()
+    with atomic(file) as stream:
+        for chunk in chunks:
+            content = np.ascontiguousarray(chunk, dtype=dtype).data
+            hasher.update(content)
+            stream.write(content)
+    return hasher.hexdigest()
 
 
 def load_inputs(data: Data, size: Size) -> Inputs:
@@ -73,7 +77,7 @@ def load_inputs(data: Data, size: Size) -> Inputs:
     paths = data.column("path")
     stamps = [_stamp(path) for path in paths if path.rpartition("#")[0] not in data.pixels]
     key = digest_of(size, paths, stamps, data.origin)
-    return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size))
+    return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size) if leads() else ())
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

@@ -34,7 +34,7 @@ def read_embeddings(file: Path) -> Data:
 
 def write_embeddings(file: Path, data: Data, features: np.ndarray) -> None:
     columns = {f"{column}s": data.column(column).astype(str) for column in COLUMNS if data.distinct(column)}
-    with atomic(file) as draft, draft.open("wb") as stream:
+    with atomic(file) as stream:
         np.savez(stream, allow_pickle=False, features=features, **columns)
 
 

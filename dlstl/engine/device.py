@@ -1,12 +1,15 @@
 """Choosing a device, and the arithmetic that is fastest on it."""
 
 import ctypes
+import os
 import platform
 from functools import cache
 
 import torch
 
+from dlstl import processes
 from dlstl.errors import InputError
+from dlstl.models.cpu_layers import rearrange_layers
 from dlstl.models.model import Model
 
 
@@ -17,6 +20,8 @@ def choose_device(name: str) -> torch.device:
     kind, colon, number = name.partition(":")
     if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
         raise InputError(f"--device {name}: choose auto, cpu, cuda or cuda:N.")
+    if name == "cuda" and processes.count() > 1:
+        name, number = f"cuda:{os.environ['LOCAL_RANK']}", os.environ["LOCAL_RANK"]
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices. Use --device cpu.")
     return torch.device(name if kind == "cuda" else "cpu")
@@ -30,9 +35,12 @@ def fastest_precision(device: torch.device) -> torch.dtype:
 
 def place(model: Model, device: torch.device) -> Model:
     if device.type == "cuda":
+        if device.index is not None:
+            torch.cuda.set_device(device)  # where NCCL and pinned memory keep their state
         torch.backends.cudnn.benchmark = True
     else:
         _keep_freed_memory()
+        rearrange_layers(model.backbone)
     model.precision = fastest_precision(device)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -52,4 +60,5 @@ def describe(device: torch.device) -> str:
     where = (
         torch.cuda.get_device_name(device) if device.type == "cuda" else f"{threads} CPU thread{'s' * (threads > 1)}"
     )
+    where = f"{processes.count()} × {where}" if processes.count() > 1 else where
     return f"{where}, {str(fastest_precision(device)).removeprefix('torch.')}"

@@ -62,6 +62,10 @@ class Method:
         """Label the target and set up the round's batches. Returns label-free signs of progress."""
         return {}
 
+    def verdict(self, history: list[Signs]) -> Signs:
+        """What every round's signs so far call for: nothing, or the reason to stop, as `settled` or `collapsed`."""
+        return {}
+
     def loss(self, progress: float) -> dict[str, Tensor]:
         """The weighted terms of the next batch's loss. `progress` runs from 0 to 1 over the stage."""
         raise NotImplementedError

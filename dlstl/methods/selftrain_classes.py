@@ -3,7 +3,7 @@
 import numpy as np
 import torch.nn.functional as F
 from numpy.random import Generator
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from dlstl.data.samplers import shuffled, weighted
@@ -28,6 +28,8 @@ class SelfTrainClasses(Method):
         """The share of each class learned from in the first round."""
         keep_last: Share = 0.95
         """The same, in the last round."""
+        evening: PositiveFloat = 0.6
+        """The share of the rounds over which the pull towards equal class shares fades away."""
         pool: PositiveInt = 12_000
         """The most target images labelled in a round. A larger target is sampled afresh each time."""
         entropy: NonNegativeFloat = 0.5
@@ -58,7 +60,7 @@ class SelfTrainClasses(Method):
             **self._changed(rows, labels),
             "rejected": float(1 - kept.mean()),
             "cut": cut_share(labels, graph),
-            "evenness": float(self.memory["evenness"]),
+            "evenness": self._evenness(index),
             "largest_class": float(shares.max()),
             "search": graph.search,
         }
@@ -82,10 +84,14 @@ class SelfTrainClasses(Method):
             beliefs = spread(embedded.probabilities)
         if first:  # later, the features have been trained to agree with the answer
             self.memory["evenness"] = np.array(evenness_of(beliefs, graph))
-        evenness = float(self.memory["evenness"])
+        evenness = self._evenness(index)
         if as_source is not None:  # an uneven target's own statistics hold its classes as well as its domain
             beliefs = evenness * beliefs + (1 - evenness) * spread(as_source.probabilities)
         return spread(evened(beliefs, evenness)), graph
+
+    def _evenness(self, index: int) -> float:
+        """Evening mends the first rounds' bias. After those, it would only keep the shares from their true values."""
+        return float(self.memory["evenness"]) * max(0.0, 1 - index / (self.options.evening * self.schedule.rounds))
 
     def _changed(self, rows: np.ndarray, labels: np.ndarray) -> Signs:
         before = self.memory.get("labels", np.full(len(self.target), -1))[rows]

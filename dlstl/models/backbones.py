@@ -1,7 +1,9 @@
 """Backbones by name: a built-in net, or any of timm's."""
 
+import math
 import re
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,16 +32,18 @@ def check_backbone(name: str) -> None:
 
 
 class TimmBackbone(nn.Module):
+    net: Any
     mean: Tensor
     std: Tensor
 
     def __init__(self, net: Net, *, pretrained: bool) -> None:
         super().__init__()
         self.net, statistics = _create(net, pretrained)
-        self.gem = net.pooling == "gem"
+        self.pooling = net.pooling
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(statistics[name]).view(1, 3, 1, 1))
         stages = [stage for name, stage in self.net.named_children() if re.fullmatch(r"layer\d", name)]
+        self.is_resnet = bool(stages) and hasattr(self.net, "forward_intermediates")
         if stages and net.frozen_stages:
             for module in self.net.children():
                 module.requires_grad_(False)
@@ -51,10 +55,21 @@ class TimmBackbone(nn.Module):
                     _unstride(module)
 
     def forward(self, images: Tensor) -> Tensor:
-        maps = self.net.forward_features((images - self.mean) / self.std)  # type: ignore[operator]
-        if self.gem and maps.ndim == 4 and getattr(self.net, "output_fmt", "NCHW") == "NCHW":
-            return maps.float().clamp(min=1e-6).pow(3).mean((2, 3)).pow(1 / 3)
-        return self.net.forward_head(maps, pre_logits=True)  # type: ignore[operator]
+        images = (images - self.mean) / self.std
+        if self.pooling == "stripes" and self.is_resnet:
+            maps, (finer,) = self.net.forward_intermediates(images, indices=[-2])
+            return torch.cat([generalised_means(maps, (1, 2)), generalised_means(finer, (4,))], 1)
+        maps = self.net.forward_features(images)
+        if self.pooling == "default" or maps.ndim != 4 or getattr(self.net, "output_fmt", "NCHW") != "NCHW":
+            return self.net.forward_head(maps, pre_logits=True)
+        return generalised_means(maps, (1,) if self.pooling == "gem" else (1, 2))
+
+
+def generalised_means(maps: Tensor, stripes: tuple[int, ...]) -> Tensor:
+    """The cubic mean of each channel in horizontal stripes: (B, C, H, W) becomes (B, C × sum(stripes))."""
+    cubes, height = maps.float().clamp(min=1e-6).pow(3), maps.shape[2]
+    spans = [(at * height // count, math.ceil((at + 1) * height / count)) for count in stripes for at in range(count)]
+    return torch.cat([cubes[:, :, top:bottom].mean((2, 3)) for top, bottom in spans], 1).pow(1 / 3)
 
 
 def _unstride(module: nn.Conv2d | nn.AvgPool2d) -> None:

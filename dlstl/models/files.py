@@ -34,6 +34,10 @@ def save_model(file: Path, model: Model, **notes: Any) -> None:
 
 
 def load_model(file: Path) -> Model:
+    return load_model_and_notes(file)[0]
+
+
+def load_model_and_notes(file: Path) -> tuple[Model, dict[str, Any]]:
     tensors, notes = load_tensors(file)
     try:
         spec = Spec.model_validate(notes.get("spec"))
@@ -41,7 +45,7 @@ def load_model(file: Path) -> Model:
         raise InputError(f"{file} does not describe a model that this dlstl can build.") from None
     model = Model(spec, pretrained=False)
     load_weights(model, tensors, file)
-    return model.eval()
+    return model.eval(), notes
 
 
 def weights_digest(module: nn.Module) -> str:

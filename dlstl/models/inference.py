@@ -11,6 +11,7 @@ from numpy.random import Generator
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
+from dlstl import processes
 from dlstl.data.domain import Domain
 from dlstl.errors import RunError
 from dlstl.models.memory import when_out_of_memory
@@ -49,7 +50,7 @@ def over_batches(
 ) -> Iterator[np.ndarray]:
     """`function` of each batch in turn, with the model in evaluation mode."""
     model.eval()
-    size = _batch_size(domain)
+    size = _batch_size(domain) * processes.count()
     with bar("Embedding", len(rows)) as advance:
         for start in range(0, len(rows), size):
             with torch.inference_mode(), when_out_of_memory("Use --device cpu, or a smaller model.size."):
@@ -62,7 +63,7 @@ def over_batches(
 
 def _batch_size(domain: Domain) -> int:
     """Large enough to repay going through the weights; and on a CPU, small enough to stay near its cache."""
-    values, most = (25_000_000, 4096) if domain.device.type == "cuda" else (2_400_000, 256)
+    values, most = (25_000_000, 4096) if domain.device.type == "cuda" else (1_200_000, 256)
     return int(np.clip(values // domain.inputs[0].size, 1, most if domain.inputs.ndim == 4 else 4096))
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from dlstl.errors import InputError
 from dlstl.models.backbones import build_backbone
+from dlstl.models.sharing import shared_pass
 from dlstl.recipes.settings import Net, Settings, Task, Transduction
 
 
@@ -68,7 +69,7 @@ class Model(nn.Module):
     def pool(self, images: Tensor) -> Tensor:
         """Only the backbone runs in reduced precision. Heads and losses are cheap, and need the digits."""
         with torch.autocast(images.device.type, self.precision, enabled=self.precision != torch.float32):
-            return self.backbone(images).float()
+            return shared_pass(self.backbone, images, self.spec.net.norm_group)
 
     def classify(self, outputs: Outputs) -> Tensor:
         """Logits over `spec.classes`."""

@@ -28,8 +28,10 @@ class Net(Settings):
     """How many of a ResNet's first stages, with its stem, are not trained."""
     last_stride: Literal[1, 2] = 2
     """The stride of a ResNet's last stage."""
-    pooling: Literal["default", "gem"] = "default"
-    """The backbone's own pooling, or the generalised mean of a convolutional net's last map."""
+    pooling: Literal["default", "gem", "stripes"] = "default"
+    """The backbone's own; the generalised mean of a convolutional net's last map; or that and its stripes' too."""
+    norm_group: NonNegativeInt = 0
+    """How many images the backbone's BatchNorm spans in training, on any number of devices; 0 for the whole batch."""
     neck: bool = True
     """Standardise the embedding with BatchNorm."""
     factors: NonNegativeInt = 0

@@ -2,23 +2,31 @@
 
 import glob
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from dlstl.errors import InputError
+from dlstl.processes import leads
 
 
 @contextmanager
-def atomic(file: Path) -> Iterator[Path]:
-    """Yield a path to write to, which replaces `file` once the block ends without an error."""
+def atomic(file: Path) -> Iterator[BinaryIO]:
+    """Yield a stream whose content replaces `file` once the block ends without an error, if this process leads."""
+    if not leads():
+        with tempfile.TemporaryFile() as nowhere:
+            yield nowhere
+        return
     file.parent.mkdir(parents=True, exist_ok=True)
     for abandoned in file.parent.glob(f".{glob.escape(file.name)}.*.draft"):  # by a killed process
         abandoned.unlink(missing_ok=True)
     draft = file.with_name(f".{file.name}.{os.getpid()}.draft")
     try:
-        yield draft
-        with draft.open("rb+") as stream:
+        with draft.open("wb") as stream:
+            yield stream
+            stream.flush()
             os.fsync(stream.fileno())
         draft.replace(file)
     finally:
@@ -26,8 +34,13 @@ def atomic(file: Path) -> Iterator[Path]:
 
 
 def write(file: Path, content: str | bytes) -> None:
-    with atomic(file) as draft:
-        draft.write_bytes(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+    with atomic(file) as stream:
+        stream.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
+
+
+def remove(file: Path) -> None:
+    if leads():
+        file.unlink(missing_ok=True)
 
 
 def checked_output(file: Path, *suffixes: str) -> Path:

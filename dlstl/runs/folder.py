@@ -3,16 +3,17 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
+from filelock import Timeout
 
 from dlstl.errors import InputError, some
+from dlstl.processes import locked
 from dlstl.recipes.load import flattened
-from dlstl.runs.atomic import write
+from dlstl.runs.atomic import remove, write
 from dlstl.runs.tensorboard import write_events
 
 FORMAT = 1
@@ -68,7 +69,7 @@ class Run:
     def finish(self, results: Record) -> None:
         """Results are written last: a run that has them is whole."""
         write(self.results_file, _pretty(results))
-        self.checkpoint_file.unlink(missing_ok=True)
+        remove(self.checkpoint_file)
 
     @contextmanager
     def claimed(self, config: Record, data: Record, notes: Record) -> Iterator[None]:
@@ -77,11 +78,11 @@ class Run:
         if occupied and not self.description_file.exists():
             raise InputError(f"{self.folder} already exists and is not a run. Choose another --out.")
         self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            held = FileLock(self.folder / ".lock", timeout=0).acquire()
-        except Timeout:
-            raise InputError(f"Another command is working in {self.folder}. Wait, or choose another --out.") from None
-        with held:
+        with ExitStack() as held:
+            try:
+                held.enter_context(locked(self.folder / ".lock", wait=False))
+            except Timeout:
+                raise InputError(f"Another command is using {self.folder}. Wait, or choose another --out.") from None
             if self.description_file.exists():
                 self._refuse_another(config, data)
             else:

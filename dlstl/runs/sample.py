@@ -12,7 +12,7 @@ Sample = dict[str, np.ndarray]
 
 
 def write_sample(file: Path, sample: Sample) -> None:
-    with atomic(file) as draft, draft.open("wb") as stream:
+    with atomic(file) as stream:
         np.savez(stream, allow_pickle=False, **sample)
 
 

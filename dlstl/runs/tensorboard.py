@@ -4,10 +4,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from dlstl.processes import leads
+
 
 def write_events(folder: Path, rounds: list[dict[str, Any]]) -> None:
     """Replace the events in `folder`, so that a resumed run shows no round twice."""
-    if find_spec("tensorboard") is None or folder.is_symlink():
+    if find_spec("tensorboard") is None or folder.is_symlink() or not leads():
         return
     from tensorboard.summary import Writer
 

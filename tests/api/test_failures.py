@@ -18,20 +18,20 @@ from safetensors.torch import load_file
 
 import dlstl
 from dlstl import InputError, RunError
-from dlstl.engine import loop
+from dlstl.engine.steps import Stepper
 from dlstl.methods.selftrain_classes import SelfTrainClasses
 
 
 def stop_in_round(monkeypatch, stage, number, error):
-    run_steps = loop._run_steps
+    run_steps = Stepper.run
 
-    def steps(method, optimiser, index, advance):
-        losses = run_steps(method, optimiser, index, advance)
-        if (method.stage, index + 1) == (stage, number):
+    def steps(self, index, *others):
+        losses = run_steps(self, index, *others)
+        if (self.method.stage, index + 1) == (stage, number):
             raise error
         return losses
 
-    monkeypatch.setattr(loop, "_run_steps", steps)
+    monkeypatch.setattr(Stepper, "run", steps)
 
 
 @pytest.mark.parametrize(
@@ -99,16 +99,14 @@ def test_an_absurd_rate_stops_the_run(cli):
 
 def test_a_full_disk_leaves_the_last_checkpoint_whole(run, digits, cli, monkeypatch):
     command = f"adapt --source {digits[0]} --target {digits[1]} --out r --device cpu {QUICK_FLAGS}"
-    write = Path.write_bytes
 
-    def filling(path, content):
-        if "checkpoint" in path.name and Path("r/checkpoint.safetensors").exists():
-            write(path, content[:100])
+    def filling(descriptor):
+        if Path("r/checkpoint.safetensors").exists() and list(Path("r").glob(".checkpoint*.draft")):
+            os.truncate(descriptor, 100)
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write(path, content)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", filling)
+        patch.setattr(os, "fsync", filling)
         code, _, err = cli(command)
     assert (code, "No space left" in err, list(Path("r").glob("*.draft"))) == (1, True, [])
     assert "Resuming adapt after round 1" in cli(command)[2]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from pytest import approx
 
-from dlstl.engine.loop import learning_rate
+from dlstl.engine.steps import learning_rate
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
 from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss

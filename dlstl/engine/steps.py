@@ -1,0 +1,82 @@
+"""The optimiser's steps within a round."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from dlstl import processes
+from dlstl.errors import RunError
+from dlstl.methods.method import Method
+from dlstl.recipes.settings import Schedule
+
+_CHECK_EVERY = 25  # steps between looks at the losses, each of which waits for the device
+_OPTIMISERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW, "adagrad": torch.optim.Adagrad}
+
+
+class Stepper:
+    def __init__(self, method: Method) -> None:
+        self.method, schedule = method, method.schedule
+        parameters = [parameter for parameter in method.trained.parameters() if parameter.requires_grad]
+        fused = schedule.optimiser != "adagrad" or method.device.type == "cpu"  # AdaGrad has no fused kernel for CUDA
+        self.optimiser: torch.optim.Optimizer = _OPTIMISERS[schedule.optimiser](
+            parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=fused
+        )
+        self.loss: nn.Module = _Loss(method)
+        if processes.count() > 1:  # BatchNorm's buffers are the same everywhere already
+            self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False, find_unused_parameters=True)
+
+    def run(self, index: int, span: tuple[float, float], advance: Callable[[int], None]) -> dict[str, float]:
+        """Round `index`, which covers `span` of the schedule. Returns the mean of each term of the loss."""
+        method, optimiser, steps = self.method, self.optimiser, self.method.steps
+        scaler = torch.amp.GradScaler(method.device.type, 1024, enabled=method.model.precision == torch.float16)
+        method.trained.train()
+        history: list[Tensor] = []
+        for step in range(steps):
+            progress = span[0] + (span[1] - span[0]) * (step + 0.5) / steps
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate(method.schedule, progress)
+            terms = self.loss(progress)
+            values = torch.stack(list(terms.values()))
+            optimiser.zero_grad()
+            scaler.scale(values.sum()).backward()
+            scaler.step(optimiser)
+            scaler.update()
+            history.append(values.detach())
+            if len(history) % _CHECK_EVERY == 0 or step == steps - 1:
+                _check_finite(torch.stack(history), list(terms), method.stage, index)
+            advance(1)
+        if not all(tensor.isfinite().all() for tensor in method.trained.state_dict().values()):
+            raise RunError(_diverged(f"the weights are not finite after step {steps}", method.stage, index))
+        return {name: round(mean, 4) for name, mean in zip(terms, torch.stack(history).mean(0).tolist(), strict=True)}
+
+
+class _Loss(nn.Module):
+    """A step's several passes through the model as one, which is what DistributedDataParallel expects."""
+
+    def __init__(self, method: Method) -> None:
+        super().__init__()
+        self.trained, self.method = method.trained, method
+
+    def forward(self, progress: float) -> dict[str, Tensor]:
+        return self.method.loss(progress)
+
+
+def learning_rate(schedule: Schedule, progress: float) -> float:
+    """A straight rise, a plateau, and half a cosine down to zero. `progress` runs from 0 to 1."""
+    rise = min(1.0, progress / schedule.warmup) if schedule.warmup else 1.0
+    left = min(1.0, (1 - progress) / schedule.decay) if schedule.decay else 1.0
+    return schedule.lr * rise * (1 - math.cos(math.pi * left)) / 2
+
+
+def _check_finite(history: Tensor, names: list[str], stage: str, index: int) -> None:
+    if faults := (~history.isfinite()).nonzero().tolist():
+        step, term = faults[0]
+        raise RunError(_diverged(f"the {names[term]} loss is not finite at step {step + 1}", stage, index))
+
+
+def _diverged(what: str, stage: str, index: int) -> str:
+    kept = f" The checkpoint of round {index} is intact." if index else ""
+    return f"In round {index + 1} of {stage}, {what}.{kept} Try a lower rate with --set {stage}.lr=RATE."

@@ -1,0 +1,51 @@
+"""Two of torch's layers, rearranged into the shapes that a CPU computes fastest. Weights and results are the same."""
+
+import torch
+from torch import Tensor, nn
+
+_NARROW = 7  # the widest map that is worth rearranging
+_FEWEST_IMAGES = 8
+_FEWEST_ROWS = 128
+
+
+def rearrange_layers(net: nn.Module) -> None:
+    if torch.backends.mkldnn.is_available():
+        for layer in net.modules():
+            if type(layer) is nn.Linear:
+                layer.__class__ = PointwiseLinear
+            elif type(layer) is nn.Conv2d and _is_plain(layer):
+                layer.__class__ = NarrowConv2d
+
+
+def _is_plain(layer: nn.Conv2d) -> bool:
+    return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+
+
+class NarrowConv2d(nn.Conv2d):
+    """oneDNN fills its registers along the last axis, of which a net's deep maps have only two or four places.
+
+    So the batch becomes that axis, in a 3-D convolution of one volume.
+    """
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[3] > _NARROW * self.stride[1] or len(maps) < _FEWEST_IMAGES or not maps.is_cpu:
+            return super().forward(maps)
+        dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
+        volume = maps.permute(1, 2, 3, 0)[None].to(dtype).contiguous(memory_format=torch.channels_last_3d)
+        weight = self.weight.to(dtype).permute(0, 2, 3, 1)[:, :, :, None].permute(0, 4, 1, 2, 3)
+        bias = None if self.bias is None else self.bias.to(dtype)
+        padding = [*map(int, self.padding), 0]
+        volume = torch.mkldnn_convolution(volume, weight, bias, padding, (*self.stride, 1), (*self.dilation, 1), 1)
+        return volume.squeeze(0).permute(3, 0, 1, 2).contiguous(memory_format=torch.channels_last)
+
+
+class PointwiseLinear(nn.Linear):
+    """In fp32, torch multiplies with MKL, which on AMD's chips has half the speed of oneDNN's 1 × 1 convolution."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        rows = values.reshape(-1, self.in_features)
+        if len(rows) < _FEWEST_ROWS or torch.is_autocast_enabled("cpu") or not values.is_cpu:
+            return super().forward(values)
+        strip = rows[None, None].permute(0, 3, 1, 2)
+        strip = torch.mkldnn_convolution(strip, self.weight[:, :, None, None], self.bias, (0, 0), (1, 1), (1, 1), 1)
+        return strip.permute(0, 2, 3, 1).reshape(*values.shape[:-1], self.out_features)

@@ -1,0 +1,88 @@
+"""Several processes under torchrun. All run the same steps on the same batches, and share out the backbone's work.
+
+Only the first, the leader, writes files. Outside `together`, every process is alone and leads.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+
+from filelock import FileLock
+
+from dlstl.errors import InputError
+
+_PATIENCE = timedelta(days=1)  # the leader may be decoding a large set, or waiting for another command's pretraining
+_joined = False
+
+
+def launched() -> tuple[int, int]:
+    """This process's rank among those that torchrun started, and their number."""
+    under_torchrun = "TORCHELASTIC_RUN_ID" in os.environ
+    return (int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])) if under_torchrun else (0, 1)
+
+
+def rank() -> int:
+    return launched()[0] if _joined else 0
+
+
+def count() -> int:
+    return launched()[1] if _joined else 1
+
+
+def leads() -> bool:
+    return rank() == 0
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """Under torchrun, share the `adapt`, `pretrain` and `embed` calls in this block among its processes.
+
+    Every process must make the same calls, and gets the same results. Without torchrun, it does nothing.
+    """
+    global _joined
+    if _joined or launched()[1] == 1:
+        yield
+        return
+    import torch
+    from torch import distributed
+
+    ours = not distributed.is_initialized()
+    if ours:
+        distributed.init_process_group("cpu:gloo" + ",cuda:nccl" * torch.cuda.is_available(), timeout=_PATIENCE)
+    _joined = True
+    try:
+        yield
+    finally:
+        _joined = False
+    if ours:  # not after an error, when the others may never answer
+        distributed.destroy_process_group()
+
+
+def agree(number: int = 0) -> bool:
+    """Wait for every process, and say whether all gave the same number."""
+    if count() == 1:
+        return True
+    import torch
+    from torch import distributed
+
+    bounds = torch.tensor([number, -number])
+    distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
+    return int(bounds.sum()) == 0
+
+
+@contextmanager
+def locked(file: Path, *, wait: bool = True) -> Iterator[None]:
+    """Keep other commands out. The leader holds the lock for all, and what it wrote inside is there for all after."""
+    lock = FileLock(file, timeout=-1 if wait else 0)
+    try:
+        if leads():
+            lock.acquire()
+        agree()
+        if not (leads() or file.exists()):
+            raise InputError(f"Process {rank()} cannot see {file}. All must share the run's folder and DLSTL_CACHE.")
+        yield
+        agree()
+    finally:
+        lock.release()
