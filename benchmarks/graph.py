@@ -121,7 +121,7 @@ def _evaluate(folder: Path, *options: str) -> Measured:
 
 
 def _discover(target: Path) -> Measured:
-    return measure_command("transduce", "--target", target, "--task", "retrieve")
+    return measure_command("transduce", "--target", target, "--task", "retrieve", "--set", "shrink=false")
 
 
 def _peer(prepare: Prepare, *args: Path) -> Measured | None:

@@ -19,6 +19,7 @@ from dlstl.runs.folder import Run
 
 FEW_SHOT = ("svhn:0-4", "mnist:5-9")
 DIGIT_TASKS = [("mnist-m", "mnist"), ("mnist", "mnist-m"), ("svhn", "mnist"), ("mnist", "svhn")]
+OFFICE_TASKS = list(permutations(("amazon", "dslr", "webcam"), 2))
 SENER_VARIANTS = ("knn-only", "no-reject", "full")
 
 
@@ -42,12 +43,27 @@ def variant(method: str, name: str, source: str, target: str, seeds: int = 1, **
     )
 
 
-def tables(chairs: str) -> dict[str, list[Row]]:
+def default(source: str, target: str, seeds: int = 1, **options: Any) -> Row:
+    return Row(f"{Path(source).stem}-{Path(target).stem}".replace(":", ""), source, target, options, seeds)
+
+
+def tables(root: Path) -> dict[str, list[Row]]:
+    chairs = str(root / "chairs/chairs.csv")
     return {
-        "default": [
-            Row(f"{source}-{target}", source, target)
-            for source, target in (("printed", "handwritten"), ("svhn", "mnist"), ("cuhk03", "market"))
+        "default-reid": [default("cuhk03", "market")],
+        "default-retrieval": [
+            default("market", "cuhk03"),
+            default(str(root / "omniglot/a"), str(root / "omniglot/b"), task="retrieve"),
+            default("sketchy", chairs),
         ],
+        "default-digits": [
+            default("printed", "handwritten"),
+            default("svhn", "mnist", 3),
+            default("mnist", "mnist-m", 3),
+            default("mnist", "svhn", 3),
+        ],
+        "default-few-shot": [default(*FEW_SHOT, 10, shots=2)],
+        "default-office": [default(*task) for task in OFFICE_TASKS],
         "cfsm-digits": [variant("cfsm", name, "svhn", "mnist", 3) for name in ("joint-ft", "control", "full")],
         "cfsm-few-shot": [
             variant("cfsm", name, *FEW_SHOT, 10, shots=shots)
@@ -67,7 +83,7 @@ def tables(chairs: str) -> dict[str, list[Row]]:
         ],
         "sener-office": [
             variant("transductive", name, *task, backbone="resnet50.tv_in1k")
-            for task in permutations(("amazon", "dslr", "webcam"), 2)
+            for task in OFFICE_TASKS
             for name in SENER_VARIANTS
         ],
         "literal": [
@@ -100,7 +116,7 @@ def train(row: Row, folder: Path) -> None:
 def main() -> None:
     from dlstl.data.read import data_root
 
-    known = tables(str(data_root(None) / "chairs/chairs.csv"))
+    known = tables(data_root(None))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("runs", type=Path)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(known))

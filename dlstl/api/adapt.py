@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dlstl.api.configure import Wishes
+from dlstl.api.configure import Wishes, as_begun
 from dlstl.api.embedder import Embedder
 from dlstl.api.exhibits import exhibits
 from dlstl.api.given import row_marks
@@ -25,6 +25,7 @@ from dlstl.data.cache import digest_of, load_inputs
 from dlstl.data.read import DataSpec
 from dlstl.data.table import COLUMNS
 from dlstl.engine.device import choose_device, describe
+from dlstl.engine.loop import collapse_of
 from dlstl.errors import InputError
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model, save_model, weights_digest
@@ -75,15 +76,9 @@ def adapt(
     }
     options = load.assignments({k: v for k, v in {**named, "model.backbone": backbone}.items() if v is not None})
     wishes = Wishes(load.merged(load.recipe(recipe), _net_of(start)), load.merged(options, load.assignments(settings)))
-    job = plan(
-        source,
-        target,
-        wishes,
-        labels=labels,
-        start=start,
-        root=data_root,
-        device=choose_device(device),
-    )
+    if out is not None:
+        wishes = as_begun(wishes, Run(out))
+    job = plan(source, target, wishes, labels=labels, start=start, root=data_root, device=choose_device(device))
     if start is not None:
         _check_start(start, job, from_run)
     _announce(job)
@@ -166,7 +161,7 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     rounds: list[Record] = []
     if kind.stage == "adapt":
         model, rounds = adapted_model(start, job, run, earlier)
-        after = Embedder(model, job.device)
+        after = before if collapse_of(rounds) else Embedder(model, job.device)
     save_model(run.model_file, after.model)
     run.write_log(earlier + rounds)
 

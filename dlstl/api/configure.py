@@ -1,6 +1,7 @@
 """From the data, the hardware and the user's options to one complete config."""
 
 from dataclasses import dataclass
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,13 @@ from dlstl.errors import InputError
 from dlstl.methods.registry import method_for
 from dlstl.models.backbones import check_backbone
 from dlstl.models.small_nets import SMALL_NETS
+from dlstl.progress import log
 from dlstl.recipes.load import Layer, defaults, merged, under, validated
 from dlstl.recipes.settings import Config, Task
+from dlstl.runs.folder import Run
 
 _SMALL_SIDE = 64  # images up to this size get a small net
-_FEW_IMAGES = 8  # of each identity, below which clusters are sought in small neighbourhoods
+_FEW_IMAGES = 8  # of each identity, below which CFSM pairs images and does not group them
 
 
 @dataclass(frozen=True)
@@ -31,9 +34,28 @@ class Wishes:
             value = value.get(part) if isinstance(value, dict) else None
         return default if value is None else value
 
+    @property
+    def method_name(self) -> str:
+        return str(self.get("method_name", "selftrain")).lower()
+
+
+def as_begun(wishes: Wishes, run: Run) -> Wishes:
+    """Defaults change between releases, so a run that an earlier one began keeps those that it had."""
+    description = run.description() if run.description_file.is_file() else {}
+    release = description.get("versions", {}).get("dlstl", version("dlstl"))
+    if release == version("dlstl"):
+        return wishes
+    then = validated(Config, description["config"])
+    if then.method_name != wishes.method_name:
+        return wishes
+    log.info("%s keeps the settings that dlstl %s chose", run.folder, release)
+    options = validated(method_for(then.method_name, then.task).Options, then.method, "method.")
+    kept = {**then.model_dump(include={"model", "augment", "pretrain", "adapt"}), "method": options.model_dump()}
+    return Wishes(merged(kept, wishes.recipe), wishes.options)
+
 
 def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_type: str) -> Config:
-    name = str(wishes.get("method_name", "selftrain")).lower()
+    name = wishes.method_name
     method = method_for(name, task)
     kind, conditions = _kind_of_data(wishes, task, source, target)
     conditions |= {task, name, device_type, str(wishes.get("method.variant", "full"))}

@@ -7,7 +7,7 @@ from dlstl.api.job import Job
 from dlstl.api.labelling import Labelling, identity_labelling, labelling
 from dlstl.api.scoring import Scores, Search, score_classes
 from dlstl.data.table import Data
-from dlstl.methods.identities import discover_several
+from dlstl.methods.identities import discover
 from dlstl.recipes.settings import Clustering
 
 
@@ -24,9 +24,8 @@ def predictions(embedder: Embedder, job: Job) -> Labelling:
     embedded = embedder(rows)
     if not classes:
         settings = Clustering(**Clustering.among(job.config.method))
-        return identity_labelling(
-            rows, discover_several(embedded.features, rows.codes("camera"), settings, str(job.device))
-        )
+        found, _ = discover(embedded.features, rows.codes("camera"), settings, str(job.device))
+        return identity_labelling(rows, found)
     given, predicted = rows.codes("label", classes), embedder.predict(embedded)
     confidence = np.where(given >= 0, 1, embedded.probabilities[np.arange(len(rows)), predicted])
     return labelling(rows, classes, np.where(given >= 0, given, predicted), confidence)

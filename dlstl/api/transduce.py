@@ -71,7 +71,7 @@ def transduce(
                 "Identities are discovered by clustering, without --labels, --ask, --solver or --no-graph."
             )
         clustering = load.validated(Clustering, Clustering.among(config.get("method", {})) | layer)
-        found = discover(features.of(rows), rows.codes("camera"), clustering, features.device)
+        found, _ = discover(features.of(rows), rows.codes("camera"), clustering, features.device)
         return identity_labelling(rows, found, reject=reject)
 
     options = load.validated(GraphLabels, layer)

@@ -19,6 +19,7 @@ def augment(batch: Tensor, settings: Augment, *, strong: bool = True) -> Tensor:
     images = move(batch, settings, 1.0 if strong else 0.4)
     if strong:
         for change, amount in (
+            (texture, settings.texture),
             (blur, settings.blur),
             (recolour, settings.colour),
             (random_convolution, settings.random_convolution),
@@ -64,6 +65,17 @@ def _smooth_field(images: Tensor, channels: int, knots: int = 4) -> Tensor:
     identity = torch.eye(knots, device=images.device)[None]
     down, across = (F.interpolate(identity, side, mode="linear", align_corners=True)[0] for side in images.shape[2:])
     return down.T @ _spread(images, channels, knots, knots) @ across
+
+
+def texture(images: Tensor, share: float) -> Tensor:
+    """Scale the contrast by a random field with patches, edges and grain, which may reverse it."""
+    rows = torch.randperm(len(images), device=images.device)[: round(share * len(images))]
+    chosen = images[rows]
+    middle = (chosen.amin((1, 2, 3), keepdim=True) + chosen.amax((1, 2, 3), keepdim=True)) / 2
+    patches, grain, tint = _spread(chosen, 3, 1, 1, 1).unbind(1)
+    light = patches * (4 * _smooth_field(chosen, 1, 5)).clamp(-1, 1) + grain * _smooth_field(chosen, 1, 16)
+    colour = _spread(chosen, 1, 1, 1) + _spread(chosen, 3, 1, 1) / 2 + tint * _smooth_field(chosen, 3, 6) / 2
+    return images.index_copy(0, rows, 0.5 + (chosen - middle) * (0.6 * (light + colour)).clamp_(-1, 1))
 
 
 def blur(images: Tensor, share: float) -> Tensor:

@@ -1,37 +1,64 @@
 """Discovering identities with the user's settings, for training and for `transduce` alike. Needs no torch."""
 
+import math
+from functools import cache
+
 import numpy as np
 
 from dlstl.graph.cluster import Identities, find_identities
-from dlstl.graph.features import centre
-from dlstl.progress import log
+from dlstl.graph.features import centre, unit
 from dlstl.recipes.settings import Clustering
 
-
-def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str) -> Identities:
-    return find_identities(
-        centre(features, cameras) if settings.centre else features,
-        cameras,
-        k1=settings.k1,
-        k2=settings.k2,
-        eps=settings.eps,
-        min_samples=settings.min_samples,
-        camera_aware=settings.camera_aware,
-        device=device,
-    )
+_SMALL_K1 = 8  # suits two or three images of each identity
+_COVERAGE = 0.8
+_ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods overlap by chance
+_TIGHTNESS = 0.7
 
 
-def discover_several(features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str) -> Identities:
-    """Cluster as set; or, while that leaves too little to tell apart, on smaller and smaller neighbourhoods."""
-    while True:
-        found = discover(features, cameras, settings, device)
-        sizes = np.bincount(found.labels[found.labels >= 0])
-        if len(sizes) >= 2 and sizes.max() <= len(features) / 2:
-            return found
-        log.info(
-            "At k1=%d there are %d clusters, the largest of %d images", settings.k1, len(sizes), sizes.max(initial=0)
-        )
-        if settings.k1 <= 3:
-            return found
-        smaller = {"k1": max(3, settings.k1 // 2), "k2": max(1, settings.k2 // 2), "min_samples": 2}
-        settings = settings.model_copy(update=smaller)
+def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str) -> tuple[Identities, int]:
+    """The identities, and the k1 that found them: with `shrink`, the largest that the data bears out.
+
+    Neighbourhoods that are larger than an identity find little to agree on. So they are believed only if they put
+    nearly as many images in clusters as small ones do.
+    """
+    features = centre(features, cameras) if settings.centre else features
+
+    @cache
+    def at(scale: Clustering) -> Identities:
+        options = scale.model_dump(include={"k1", "k2", "eps", "min_samples", "camera_aware"})
+        return find_identities(features, cameras, device=device, **options)
+
+    scales = [settings]
+    while settings.shrink and scales[-1].k1 > _SMALL_K1:
+        scales.append(_halved(scales[-1]))
+    small = scales.pop()
+    for scale in scales:
+        labels = at(scale).labels
+        covered = np.mean(labels >= 0) / _COVERAGE
+        real = _several(labels) and (len(labels) >= _ROWS_PER_NEIGHBOUR * scale.k1 or _tight(unit(features), labels))
+        if real and (covered >= 1 or covered >= np.mean(at(small).labels >= 0)):
+            return at(scale), scale.k1
+    while settings.shrink and small.k1 > 3 and not _several(at(small).labels):
+        small = _halved(small)
+    return at(small), small.k1
+
+
+def _halved(settings: Clustering) -> Clustering:
+    k1, k2 = max(3, math.ceil(settings.k1 / 2)), math.ceil(settings.k2 / 2)
+    fewest = min(settings.min_samples, 3 if k1 > _SMALL_K1 else 2)
+    return settings.model_copy(update={"k1": k1, "k2": k2, "min_samples": fewest})
+
+
+def _several(labels: np.ndarray) -> bool:
+    """Whether there are clusters to tell apart, and no one of them has swallowed the rest."""
+    sizes = np.bincount(labels[labels >= 0])
+    return len(sizes) >= 2 and sizes.max() <= len(labels) / 2
+
+
+def _tight(features: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether an image is, on average, nearly as like the rest of its cluster as it is like its nearest neighbour."""
+    rows = np.flatnonzero(labels >= 0)
+    similarities, others = features[rows] @ features.T, rows[:, None] != np.arange(len(labels))
+    mates = (labels[rows, None] == labels) & others
+    within = (similarities * mates).sum(1) / np.maximum(1, mates.sum(1))
+    return within.mean() >= _TIGHTNESS * similarities.max(1, where=others, initial=-1).mean()

@@ -14,6 +14,7 @@ from dlstl.methods.class_shares import cut_share, evened, evenness_of
 from dlstl.methods.graph_labels import class_graph
 from dlstl.methods.losses import prediction_entropy, share_divergence
 from dlstl.methods.method import Method, Signs
+from dlstl.methods.verdicts import verdict_on_classes
 from dlstl.models.inference import calibrate, embed
 from dlstl.recipes.settings import Neighbourhood, Settings, Share
 
@@ -28,8 +29,8 @@ class SelfTrainClasses(Method):
         """The share of each class learned from in the first round."""
         keep_last: Share = 0.95
         """The same, in the last round."""
-        evening: PositiveFloat = 0.6
-        """The share of the rounds over which the pull towards equal class shares fades away."""
+        side_batch: PositiveFloat = 1.0
+        """The size of the source's batch and of the entropy's, as a multiple of the labelled one."""
         pool: PositiveInt = 12_000
         """The most target images labelled in a round. A larger target is sampled afresh each time."""
         entropy: NonNegativeFloat = 0.5
@@ -49,19 +50,21 @@ class SelfTrainClasses(Method):
         self.labels = np.full(len(self.target), -1)
         self.labels[rows] = labels
         self.labelled = shuffled(rows[kept], batch, rng)
-        self.unlabelled = shuffled(np.arange(len(self.target)), batch, rng)
+        side = max(2, round(options.side_batch * batch))
+        self.unlabelled = shuffled(np.arange(len(self.target)), side, rng)
         if self.config.task == "classify":
             # With the same mix of classes in both batches, BatchNorm removes the domain and nothing else.
             weights = (shares + 0.2 / len(shares)) / np.bincount(self.source.labels)
-            self.sources = weighted(np.arange(len(self.source)), weights[self.source.labels], batch, rng)
+            self.sources = weighted(np.arange(len(self.source)), weights[self.source.labels], side, rng)
         else:
-            self.sources = self.source_batches(rng)
+            self.sources = shuffled(np.arange(len(self.source)), side, rng)
         return {
             **self._changed(rows, labels),
             "rejected": float(1 - kept.mean()),
             "cut": cut_share(labels, graph),
             "evenness": self._evenness(index),
             "largest_class": float(shares.max()),
+            "classes": float(np.prod(shares**-shares)),
             "search": graph.search,
         }
 
@@ -90,13 +93,16 @@ class SelfTrainClasses(Method):
         return spread(evened(beliefs, evenness)), graph
 
     def _evenness(self, index: int) -> float:
-        """Evening mends the first rounds' bias. After those, it would only keep the shares from their true values."""
-        return float(self.memory["evenness"]) * max(0.0, 1 - index / (self.options.evening * self.schedule.rounds))
+        """It halves once the first bias is mended. With none, one class would gather all the hard images."""
+        return float(self.memory["evenness"]) * max(0.5, 1 - 2 * index / self.schedule.rounds)
 
     def _changed(self, rows: np.ndarray, labels: np.ndarray) -> Signs:
         before = self.memory.get("labels", np.full(len(self.target), -1))[rows]
         self.memory["labels"] = self.labels
         return {"changed": float((before != labels)[before >= 0].mean())} if (before >= 0).any() else {}
+
+    def verdict(self, history: list[Signs]) -> Signs:
+        return verdict_on_classes(history)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         rows = next(self.sources)

@@ -4,35 +4,45 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.random import Generator
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
-from dlstl.methods.identities import discover_several
+from dlstl.methods.identities import discover
 from dlstl.methods.method import Method, Signs
+from dlstl.methods.verdicts import pairs_changed, verdict_on_identities
 from dlstl.models.inference import calibrate, embed
 from dlstl.recipes.settings import Clustering, Share
+
+_OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera centre
 
 
 class SelfTrainIdentities(Method):
     class Options(Clustering):
         temperature: PositiveFloat = 0.05
-        """Of the contrastive losses."""
+        """Of the loss against cluster centres."""
+        camera_temperature: PositiveFloat = 0.07
+        """Of the losses against camera centres."""
         momentum: Share = 0.2
         """The weight of a centre's old value when a batch moves it."""
         negatives: PositiveInt = 50
         """How many of other clusters' camera centres, the nearest, an image is pushed from."""
         cameras: NonNegativeFloat = 1.0
         """The weight of the loss against camera centres, beside that against cluster centres."""
+        online: NonNegativeInt = 3
+        """In how many cameras, at most, an image is also pulled to the nearest centre, whatever its cluster."""
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
         calibrate(self.model, self.target, rng)
         features = embed(self.model, self.target).features
-        found = discover_several(features, cameras, self.options, str(self.device))
+        found, k1 = discover(features, cameras, self.options, str(self.device))
         self.labels, inside = found.labels, found.labels >= 0
         clusters = int(self.labels.max()) + 1
+        signs = {**self._changed(), "k1": k1, "clusters": clusters, "outliers": float(1 - inside.mean())}
+        if clusters < 2 and index:
+            return signs
         if clusters < 2:
             raise RunError(
                 f"Clustering found {clusters} identities among {len(features):,} target images, even on the smallest "
@@ -42,16 +52,23 @@ class SelfTrainIdentities(Method):
         self.views = np.full(len(features), -1)
         self.views[inside] = views.ravel()
         self.view_labels = self.tensor(pairs[:, 0])
+        self.view_cameras = self.tensor(np.unique(pairs[:, 1], return_inverse=True)[1])
+        self.camera_count = len(np.unique(pairs[:, 1]))
+        self.online = min(self.options.online, len(pairs) // clusters)  # no more than see an average cluster
         members = self.tensor(features[inside])
         self.centres = _means(members, self.tensor(self.labels[inside]), clusters)
         self.view_centres = _means(members, self.tensor(self.views[inside]), len(pairs))
-        self.batches = by_identity(self.labels, cameras, self.schedule.batch, self.schedule.instances, rng)
-        return {
-            "clusters": clusters,
-            "outliers": float(1 - inside.mean()),
-            "cameras_per_cluster": len(pairs) / clusters,
-            "search": found.search,
-        }
+        instances = min(self.schedule.instances, int(np.median(np.bincount(self.labels[inside]))))
+        self.batches = by_identity(self.labels, cameras, self.schedule.batch, instances, rng)
+        return {**signs, "cameras_per_cluster": len(pairs) / clusters, "search": found.search}
+
+    def _changed(self) -> Signs:
+        before, self.memory["labels"] = self.memory.get("labels", np.full(len(self.target), -1)), self.labels
+        both = (before >= 0) & (self.labels >= 0)
+        return {"changed": pairs_changed(before[both], self.labels[both])} if both.any() else {}
+
+    def verdict(self, history: list[Signs]) -> Signs:
+        return verdict_on_identities(history)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         options, rows = self.options, next(self.batches)
@@ -59,9 +76,13 @@ class SelfTrainIdentities(Method):
         features = F.normalize(self.see(self.target, rows).embedding)
         terms = {"cluster": F.cross_entropy(features @ self.centres.T / options.temperature, labels)}
         if options.cameras and len(self.view_centres) > len(self.centres):
-            logits = features @ self.view_centres.T / options.temperature
+            logits = features @ self.view_centres.T / options.camera_temperature
             own = labels[:, None] == self.view_labels
             terms["camera"] = options.cameras * across_cameras(logits, own, options.negatives)
+            if self.online:
+                likeness = self.view_centres[views].lerp(features.detach(), _OWN_WEIGHT) @ self.view_centres.T
+                near = nearest_by_camera(likeness, self.view_cameras, self.camera_count, self.online)
+                terms["online"] = options.cameras * across_cameras(logits, near, options.negatives)
         self.centres = _moved(self.centres, features.detach(), labels, options.momentum)
         self.view_centres = _moved(self.view_centres, features.detach(), views, options.momentum)
         return terms
@@ -75,6 +96,16 @@ def across_cameras(logits: Tensor, own: Tensor, negatives: int) -> Tensor:
     others = logits.masked_fill(own, -torch.inf).topk(min(negatives, logits.shape[1])).values
     total = torch.cat([logits.masked_fill(~own, -torch.inf), others], dim=1).logsumexp(1)
     return (total - (logits * own).sum(1) / own.sum(1)).mean()
+
+
+def nearest_by_camera(likeness: Tensor, cameras: Tensor, camera_count: int, count: int) -> Tensor:
+    """A mask of each row's likest centre in each camera, in the `count` cameras where it is likest (Wang et al. 2022).
+
+    These are chosen afresh at each step, so they can undo the clustering's mistakes. `likeness` is (batch, centres).
+    """
+    best = likeness.new_full((len(likeness), camera_count), -torch.inf)
+    best = best.scatter_reduce(1, cameras.expand_as(likeness), likeness, "amax")
+    return (likeness == best[:, cameras]) & (likeness >= best.topk(count).values[:, -1:])
 
 
 def _means(features: Tensor, groups: Tensor, count: int) -> Tensor:

@@ -42,7 +42,7 @@ class _AllGather(torch.autograd.Function):
         return whole.flatten(0, 1)
 
     @staticmethod
-    def backward(_context: Any, gradient: Tensor) -> Tensor:  # type: ignore[override]
+    def backward(_context: Any, gradient: Tensor) -> Tensor:
         total = gradient.clone(memory_format=torch.contiguous_format)
         distributed.all_reduce(total)
         return total.chunk(processes.count())[processes.rank()]

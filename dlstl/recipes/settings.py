@@ -53,6 +53,8 @@ class Augment(Settings):
     """The largest shift, as a share of the side."""
     bend: Share = 0
     """The largest smooth distortion, as a share of the side."""
+    texture: Share = 0
+    """The share of images whose contrast is given a random texture."""
     blur: Share = 0
     """The share of images blurred."""
     colour: Share = 0
@@ -103,6 +105,8 @@ class Clustering(Settings):
     """The largest Jaccard distance between neighbours in a cluster."""
     min_samples: PositiveInt = 4
     """The fewest images that start a cluster."""
+    shrink: bool = True
+    """Use smaller neighbourhoods than these where the identities seem to have few images."""
     camera_aware: bool = True
     """Seek neighbours in the same camera and in the others separately."""
     centre: bool = True

@@ -66,7 +66,8 @@ def _settings(description: Record, result: Result) -> Record:
         settings |= {"source data": data["source"]["fingerprint"][:8], "target data": data["target"]["content"][:8]}
     if not settings["shots"]:
         settings["given labels"] = data["target"]["given"] and data["target"]["fingerprint"][:8]
-    return settings | {"from": data.get("starting run's", {}).get("fingerprint", "")[:8]}
+    start = data.get("starting run's") or data.get("backbone's", {})
+    return settings | {"from": start.get("fingerprint", "")[:8]}
 
 
 def _group(settings: Record, results: list[Result], everyone: list[Record]) -> Group:

@@ -17,11 +17,12 @@ SIGNS = {
     "rejected": "Rejected",
     "cut": "Graph edges between labels",
     "largest_class": "Largest class",
+    "classes": "Classes in use",
     "outliers": "Outliers",
     "clusters": "Clusters",
     "cameras_per_cluster": "Cameras in a cluster",
 }
-COUNTS = ("clusters", "cameras_per_cluster")  # the other signs are shares
+COUNTS = ("classes", "clusters", "cameras_per_cluster")  # the other signs are shares
 
 
 def result_table(result: Result) -> tuple[list[str], list[list[str]], str, list[str]]:
@@ -49,6 +50,10 @@ def _notes(result: Result) -> list[str]:
     elif "queries" in result.metrics:
         left_out = "".join(f"; {count:,} left out: {why}" for why, count in details.get("left_out", {}).items())
         notes.append(f"{result.metrics['queries']:,} queries scored{left_out}.")
+    if cause := result.signs.get("collapsed"):
+        notes.append(f"Adaptation collapsed, so this is the model from before it: {cause}. Try a lower adapt.lr.")
+    if cause := result.signs.get("settled"):
+        notes.append(f"Stopped early: {cause}.")
     if details.get("only_in_source"):
         notes.append(f"Classes with no target image: {some(details['only_in_source'])}.")
     if details.get("only_in_target"):

@@ -74,6 +74,14 @@ def test_identities_are_discovered_across_cameras():
     assert adjusted_rand_score(truth, dlstl.transduce(target="t.npz", reject=False).table.label) == 1
 
 
+@pytest.mark.parametrize(("identities", "images"), [(40, 2), (500, 2), (300, 3), (5, 20), (60, 20)])
+def test_identities_are_discovered_however_many_images_each_has(identities, images):
+    truth = np.repeat(range(identities), images)
+    blobs("t", truth, width=64)
+    found = dlstl.transduce(target="t.npz", task="retrieve", reject=False).table.label
+    assert adjusted_rand_score(truth, found) > 0.7
+
+
 def test_scores_agree_with_scikit_learn():
     query_labels, gallery_labels = np.repeat(range(10), 2), np.repeat(range(10), 7)
     Path("q").mkdir()

@@ -11,10 +11,11 @@ import time
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from filelock import FileLock
 from made import QUICK, QUICK_FLAGS, same_weights
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 import dlstl
 from dlstl import InputError, RunError
@@ -40,6 +41,7 @@ def stop_in_round(monkeypatch, stage, number, error):
         ("pretrain", "selftrain", "classify", {}),
         ("adapt", "selftrain", "classify", {}),
         ("adapt", "selftrain", "retrieve", {}),
+        ("adapt", "selftrain", "classify", {"model": {"backbone": "resnet18.tv_in1k", "size": [32, 32]}}),
         ("adapt", "cfsm", "classify", {"method.variant": "autoencoder"}),
         ("adapt", "transductive", "classify", {"adapt.optimiser": "adagrad"}),
     ],
@@ -133,6 +135,16 @@ def test_a_backbone_that_cannot_be_had_says_how_to_supply_it(digits, monkeypatch
     with pytest.raises(InputError, match=r"no route.*model\.weights=FILE"):
         dlstl.adapt(*digits, backbone="resnet18")
     assert not Path("runs").exists()
+
+
+def test_other_weights_under_the_same_name_are_another_run(digits):
+    def adapt_from(seed):
+        torch.manual_seed(seed)
+        save_file(timm.create_model("test_resnet").state_dict(), "w.safetensors")
+        settings = {"model.weights": "w.safetensors", "model.size": [32, 32]}
+        return dlstl.adapt(*digits, backbone="test_resnet", settings=settings, smoke=True).run
+
+    assert not same_weights(adapt_from(0), adapt_from(1))
 
 
 def test_a_damaged_or_newer_run_is_refused(run, digits):

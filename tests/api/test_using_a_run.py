@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ import dlstl
 from dlstl.data.cache import load_inputs
 from dlstl.data.read import read
 from dlstl.models.portable import resized
+from dlstl.runs.folder import Run
 
 
 def test_an_embedding_does_not_depend_on_its_batch(run, digits, device):
@@ -80,6 +82,17 @@ def test_a_file_does_not_match_itself_through_a_link(run, digits):
     name = next(Path("link/one").iterdir())
     Path("query.csv").write_text(f"path\n{name}\n")
     assert Path(dlstl.search(run.run, query="query.csv", gallery="link", top=1).table.match[0]).name != name.name
+
+
+def test_an_unfinished_run_of_an_earlier_release_goes_on_with_its_own_settings(monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1-unfinished", ".", dirs_exist_ok=True)
+    begun = Run("run").log()
+    monkeypatch.setattr("dlstl.api.configure.defaults", lambda _: {"adapt": {"rounds": 1}})
+    with pytest.raises(dlstl.InputError, match="seed was 0, now 1"):
+        dlstl.adapt("source.npz", "target.npz", out="run", seed=1)
+    result = dlstl.adapt("source.npz", "target.npz", out="run", settings={"pretrain.steps": 60})
+    assert (Run("run").log()[1:3], result.metrics["accuracy"]) == (begun[1:], 100)
+    assert len(Run("run").log()) > len(begun)
 
 
 def test_a_run_of_format_1_still_opens_whole():

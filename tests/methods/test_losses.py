@@ -14,7 +14,7 @@ from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstru
 from dlstl.methods.class_shares import evened, evenness_of
 from dlstl.methods.losses import hard_triplet, prediction_entropy, share_divergence, supervised
 from dlstl.methods.selftrain_classes import surest_of_each_class
-from dlstl.methods.selftrain_identities import across_cameras
+from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
 from dlstl.recipes.settings import Schedule
 
@@ -105,3 +105,9 @@ def test_a_biased_classifier_is_told_from_uneven_classes(sizes, bias, expected):
 def test_the_rate_rises_holds_and_falls():
     schedule = Schedule(lr=2, warmup=0.1, decay=0.4)
     assert [learning_rate(schedule, at) for at in (0.05, 0.3, 0.8, 1)] == approx([1, 2, 1, 0])
+
+
+def test_online_centres_are_the_best_of_the_best_cameras():
+    likeness = torch.tensor([[0.9, 0.8, 0.3, 0.5, 0.4], [0.1, 0.2, 0.6, -0.1, 0.7]])
+    chosen = nearest_by_camera(likeness, torch.tensor([0, 0, 1, 1, 2]), 3, 2)
+    assert chosen.int().tolist() == [[1, 0, 0, 1, 0], [0, 0, 1, 0, 1]]

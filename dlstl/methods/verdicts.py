@@ -1,0 +1,46 @@
+"""When `selftrain` stops before its last round, judged by each round's signs and never by a label."""
+
+import numpy as np
+
+from dlstl.methods.method import Signs
+
+_SETTLED = 0.001  # the share of labels that may still change
+_CALM_ROUNDS = 3
+_CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.9  # beyond these, a round's labels owe next to nothing to the last one's
+
+
+def verdict_on_classes(history: list[Signs]) -> Signs:
+    first, now = next(signs["classes"] for signs in history if "classes" in signs), history[-1]["classes"]
+    if first - now > max(0.5, (first - 1) / 2):
+        return {"collapsed": f"the classes in use fell from {first:.1f} to {now:.1f}"}
+    return _by_change(history, _CLASSES_CHANGED)
+
+
+def verdict_on_identities(history: list[Signs]) -> Signs:
+    """Only rounds that clustered at the same scale can be compared."""
+    now = history[-1]
+    alike = [signs for signs in history if signs.get("k1") == now["k1"]]
+    most = max(signs["clusters"] for signs in alike)
+    if now["clusters"] < max(2, most / 4):
+        return {"collapsed": f"the clusters fell to {now['clusters']}"}
+    return _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
+
+
+def _by_change(history: list[Signs], most: float) -> Signs:
+    changes = [signs["changed"] for signs in history if "changed" in signs]
+    if changes and changes[-1] > most:
+        return {"collapsed": f"{changes[-1]:.0%} of the labels changed in one round"}
+    if len(changes) >= _CALM_ROUNDS and max(changes[-_CALM_ROUNDS:]) <= _SETTLED:
+        return {"settled": f"the labels had held still for {_CALM_ROUNDS} rounds"}
+    return {}
+
+
+def pairs_changed(before: np.ndarray, after: np.ndarray) -> float:
+    """How far two clusterings of the same rows differ: 1 less the F1 score of the pairs that each puts together."""
+
+    def pairs(*labels: np.ndarray) -> int:
+        sizes = np.unique(np.stack(labels), axis=1, return_counts=True)[1]
+        return int((sizes * (sizes - 1)).sum())
+
+    either = pairs(before) + pairs(after)
+    return 1 - 2 * pairs(before, after) / either if either else 0.0

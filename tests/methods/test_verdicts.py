@@ -1,0 +1,81 @@
+"""Stopping early, and falling back."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from made import QUICK, QUICK_FLAGS, blobs, same_weights
+from sklearn.metrics.cluster import pair_confusion_matrix
+
+import dlstl
+from dlstl.engine import steps
+from dlstl.methods.selftrain_classes import SelfTrainClasses
+from dlstl.methods.selftrain_identities import SelfTrainIdentities
+from dlstl.methods.verdicts import pairs_changed, verdict_on_classes, verdict_on_identities
+from dlstl.runs.folder import Run
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_changed_pairs_agree_with_scikit_learn(seed):
+    before, after = np.random.default_rng(seed).integers(2 + seed, size=(2, 40))
+    (_, split), (joined, kept) = pair_confusion_matrix(before, after)
+    assert pairs_changed(before, after) == pytest.approx((split + joined) / (2 * kept + split + joined))
+    assert pairs_changed(before, 9 - before) == 0
+
+
+@pytest.mark.parametrize(
+    ("classes", "changes", "verdict"),
+    [
+        ([10, 9, 8], [0.3, 0.1], None),
+        ([10, 8, 5], [0.3, 0.3], "collapsed"),
+        ([2, 1.2], [0.45], "collapsed"),
+        ([1.3, 1], [0.05], None),  # a target that holds one class
+        ([10, 10], [0.85], "collapsed"),
+        ([10] * 4, [0.1, 0, 0], None),
+        ([10] * 5, [0.1, 0, 0.001, 0], "settled"),
+    ],
+)
+def test_verdicts_on_classes(classes, changes, verdict):
+    later = [{"classes": count, "changed": change} for count, change in zip(classes[1:], changes, strict=True)]
+    assert next(iter(verdict_on_classes([{"classes": classes[0]}, *later])), None) == verdict
+
+
+@pytest.mark.parametrize(
+    ("k1", "clusters", "changed", "verdict"),
+    [(8, 350, 0.5, None), (8, 90, 0.5, "collapsed"), (8, 400, 0.95, "collapsed"), (30, 90, 0.95, None)],
+)
+def test_verdicts_on_identities_allow_for_a_change_of_scale(k1, clusters, changed, verdict):
+    history = [{"k1": 8, "clusters": 400}, {"k1": k1, "clusters": clusters, "changed": changed}]
+    assert next(iter(verdict_on_identities(history)), None) == verdict
+
+
+@pytest.mark.parametrize(("task", "method"), [("classify", SelfTrainClasses), ("retrieve", SelfTrainIdentities)])
+def test_a_collapse_leaves_the_model_from_before(task, method, digits, cli, monkeypatch):
+    start_round = method.start_round
+
+    def ruined(self, index, rng):
+        if index == 1:
+            with torch.no_grad():
+                self.model.neck.weight.zero_()
+        return start_round(self, index, rng)
+
+    monkeypatch.setattr(method, "start_round", ruined)
+    command = f"adapt --source {digits[0]} --target {digits[1]} --task {task} {QUICK_FLAGS} --set adapt.rounds=4"
+    code, out, _ = cli(command, "--out", "r")
+    assert (code, "collapsed" in out, Run("r").log()[-1]["round"]) == (0, True, 2)
+    cli(command, "--out", "before", "--method", "source-only")
+    assert same_weights("r", "before")
+    assert "collapsed" in dlstl.report("r").render("html")
+
+
+def test_settled_labels_end_the_run_with_the_rate_run_down(monkeypatch):
+    for seed, name in enumerate("st"):
+        blobs(name, np.repeat(list("xyz"), 40), seed, noise=0.1)
+    rates, learning_rate = [], steps.learning_rate
+    monkeypatch.setattr(steps, "learning_rate", lambda *at: rates.append(learning_rate(*at)) or rates[-1])
+    result = dlstl.adapt("s.npz", "t.npz", settings=QUICK | {"adapt.rounds": 12})
+    last = json.loads(Path(result.run, "log.jsonl").read_text().splitlines()[-1])
+    assert (last["round"], "settled" in result.signs, result.metrics["accuracy"]) == (4, True, 100)
+    assert rates[-1] < max(rates) / 10
