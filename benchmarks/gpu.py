@@ -29,12 +29,13 @@ CUDA = torch.cuda.is_available()
 
 def checks(out: Path, weights: Path | None) -> dict[str, list[list[str]]]:
     """The arguments to Python of each part's checks."""
-    resnet = [f"--set=model.weights={weights.resolve()}"] if weights and CUDA else []
+    resnet = [f"--set=model.weights={weights.resolve()}"] if weights else []
 
     def adapt(name: str, source: str, target: str, *more: str) -> list[str]:
         options = [f"--source={source}", f"--target={target}", f"--out={out / name}", *more, *["--smoke"] * (not CUDA)]
         return ["-m", "dlstl", "adapt", *options]
 
+    resnet += ["--set=model.backbone=resnet50.tv_in1k"] * bool(weights)  # which a CPU would not choose
     training = [str(HERE / "training.py"), f"--steps={50 if CUDA else 2}", *resnet]
     tests = HERE.parent / ("tests" if CUDA else "tests/models")
     sizes = [(12_936, 2048), (1_000_000, 128)] if CUDA else [(2000, 64)]

@@ -55,8 +55,11 @@ def run(case: harm_cases.Case, folder: Path) -> tuple[Record, pd.DataFrame]:
             (folder / f"round-{len(rounds):02}.json").write_text(json.dumps({**signs, "score": score}))
         return signs
 
-    with patch.object(loop, "_start_round", watched):
-        result = dlstl.adapt(case.source, target, task=case.task, out=folder / "run", settings=case.settings)
+    try:
+        with patch.object(loop, "_start_round", watched):
+            result = dlstl.adapt(case.source, target, task=case.task, out=folder / "run", settings=case.settings)
+    except dlstl.RunError as error:
+        return {"Data": case.sets, "Target": case.kind, "Stopped": str(error)}, pd.DataFrame({"score": []})
     key = "map" if case.task == "retrieve" else "accuracy"
     ending = next((word for word in ("settled", "collapsed") if word in result.signs), "")
     line = {

@@ -15,7 +15,7 @@ PARTS = {
     NET: ["dlstl.models.model:Model.forward", "dlstl.models.model:Model.pool", "torch:Tensor.backward"],
     "The optimiser": ["torch.amp:GradScaler.step"],
     "Augmentation": ["dlstl.methods.method:augment"],
-    "Reading images": ["dlstl.api.adapt:_describe_data"],
+    "Reading images": ["dlstl.api.adapt:describe_data"],
     "Labelling, embedding aside": ["dlstl.engine.loop:_start_round"],
     "Checkpoints": ["dlstl.engine.loop:save_checkpoint"],
 }

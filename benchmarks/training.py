@@ -90,7 +90,7 @@ def main(name: str, steps: int, settings: list[str], compile_mode: str | None, f
     )
     job = plan(name, None, Wishes({}, options), labels=None, start=None, root=None, device=device)
     size, batch = job.config.model.size, job.config.pretrain.batch
-    data = job.source.take(np.arange(steps * batch) % len(job.source))
+    data = job.source.take(np.resize(np.random.default_rng(0).permutation(len(job.source)), steps * batch))
     their_training, their_embedding = conventional(job, data)
 
     model = untrained_model(job)

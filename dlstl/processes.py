@@ -3,11 +3,14 @@
 Only the first, the leader, writes files. Outside `together`, every process is alone and leads.
 """
 
+import atexit
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -42,22 +45,25 @@ def together() -> Iterator[None]:
     Every process must make the same calls, and gets the same results. Without torchrun, it does nothing.
     """
     global _joined
-    if _joined or launched()[1] == 1:
+    before, _joined = _joined, launched()[1] > 1
+    try:
+        if _joined:
+            _messages()
         yield
-        return
+    finally:
+        _joined = before
+
+
+@cache
+def _messages() -> Any:
+    """Join the others, once. Returns a group for small messages, which travel on the CPU whatever the device."""
     import torch
     from torch import distributed
 
-    ours = not distributed.is_initialized()
-    if ours:
+    if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo" + ",cuda:nccl" * torch.cuda.is_available(), timeout=_PATIENCE)
-    _joined = True
-    try:
-        yield
-    finally:
-        _joined = False
-    if ours:  # not after an error, when the others may never answer
-        distributed.destroy_process_group()
+        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+    return distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
 
 def agree(number: int = 0) -> bool:
@@ -68,8 +74,26 @@ def agree(number: int = 0) -> bool:
     from torch import distributed
 
     bounds = torch.tensor([number, -number])
-    distributed.all_reduce(bounds, distributed.ReduceOp.MAX)
+    distributed.all_reduce(bounds, distributed.ReduceOp.MAX, _messages())
     return int(bounds.sum()) == 0
+
+
+def by_leader(work: Callable[[], object]) -> None:
+    """The others wait while the leader does the work, and all raise its error if it has one."""
+    if count() == 1:
+        work()
+        return
+    from torch import distributed
+
+    errors: list[Exception | None] = [None]
+    try:
+        if leads():
+            work()
+    except (InputError, OSError) as error:
+        errors[0] = error
+    distributed.broadcast_object_list(errors, 0, _messages())
+    if errors[0] is not None:
+        raise errors[0]
 
 
 @contextmanager
@@ -77,9 +101,7 @@ def locked(file: Path, *, wait: bool = True) -> Iterator[None]:
     """Keep other commands out. The leader holds the lock for all, and what it wrote inside is there for all after."""
     lock = FileLock(file, timeout=-1 if wait else 0)
     try:
-        if leads():
-            lock.acquire()
-        agree()
+        by_leader(lock.acquire)
         if not (leads() or file.exists()):
             raise InputError(f"Process {rank()} cannot see {file}. All must share the run's folder and DLSTL_CACHE.")
         yield

@@ -6,6 +6,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
@@ -26,6 +27,8 @@ def adapt(out, *sets, **options):
 
 
 if __name__ == "__main__":
-    with dlstl.together():
-        for name, options in json.loads(sys.argv[1]).items():
-            adapt(name, *sys.argv[2:], **options)
+    with dlstl.together(), pytest.raises(dlstl.InputError, match=r"last\.png"):  # which only the leader finds
+        dlstl.pretrain(sys.argv[2], task="classify")
+    for name, options in json.loads(sys.argv[1]).items():
+        with dlstl.together():
+            adapt(name, *sys.argv[3:], **options)

@@ -1,7 +1,5 @@
 """`pretrain` and `adapt`."""
 
-import os
-import re
 import time
 from pathlib import Path
 from typing import Any
@@ -9,26 +7,23 @@ from typing import Any
 from dlstl.api.configure import Wishes, as_begun
 from dlstl.api.embedder import Embedder
 from dlstl.api.exhibits import exhibits
-from dlstl.api.given import row_marks
+from dlstl.api.fingerprints import default_folder, describe_data
 from dlstl.api.job import Job, Sets, plan
 from dlstl.api.outcome import predictions, score
 from dlstl.api.stages import (
     adapted_model,
-    fingerprint,
-    given_weights,
     prepared,
     pretrained_file,
     pretrained_model,
     untrained_model,
 )
-from dlstl.data.cache import digest_of, load_inputs
 from dlstl.data.read import DataSpec
 from dlstl.data.table import COLUMNS
 from dlstl.engine.device import choose_device, describe
 from dlstl.engine.loop import collapse_of
 from dlstl.errors import InputError
 from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model, save_model, weights_digest
+from dlstl.models.files import load_model, save_model
 from dlstl.models.model import Model, Spec
 from dlstl.progress import log
 from dlstl.recipes import load
@@ -82,9 +77,9 @@ def adapt(
     if start is not None:
         _check_start(start, job, from_run)
     _announce(job)
-    data = _describe_data(job, start)
+    data = describe_data(job, start)
     config = job.config.model_dump(mode="json")
-    run = Run(out or _default_folder(job, config, data))
+    run = Run(out or default_folder(job, config, data))
     if start is None and not (run.results_file.exists() or pretrained_file(job).exists()):
         untrained_model(job)  # a backbone that cannot be had should not leave an empty run behind
     notes = {"recipe": recipe and Path(recipe).stem, "hardware": describe(job.device)}
@@ -225,35 +220,3 @@ def _announce(job: Job) -> None:
         "%s: %s (%d rows) → %s (%d)", config.task, job.source.name, len(job.source), job.target.name, len(job.target)
     )
     log.info("%s with %s%s, on %s", config.method_name, "frozen " * net.frozen, model, describe(job.device))
-
-
-def _describe_data(job: Job, start: Model | None) -> Record:
-    """Decodes every image that the run will need, so that a broken one is named before training."""
-    scored = [job.search.query, job.search.gallery] if job.search else [job.scored]
-    roles = {"source": [job.source], "target": [job.target, job.predicted], "scored": scored}
-    data: Record = {
-        role: {
-            "name": sets[0].name,
-            "rows": len(sets[0]),
-            "fingerprint": digest_of(*(fingerprint(rows, job) for rows in sets if len(rows))),
-        }
-        for role, sets in roles.items()
-    }
-    size, given = job.config.model.size, job.target.labelled()
-    data["target"] |= {
-        "content": digest_of(load_inputs(job.target, size).digest, job.target_table),  # the same for every seed
-        "given": dict(zip(row_marks(given, size), given.column("label"), strict=True)) if len(given) else {},
-    }
-    if start is not None:
-        data["starting run's"] = {"fingerprint": weights_digest(start)}
-    elif weights := given_weights(job):
-        data["backbone's"] = {"fingerprint": weights}
-    return data
-
-
-def _default_folder(job: Job, config: Record, data: Record) -> Path:
-    """The same command gets the same folder, and any other gets its own."""
-    names = [os.path.basename(os.path.abspath(rows.name)) for rows in (job.source, job.target)]  # noqa: PTH100, PTH119
-    words = [re.sub(r"\W+", "-", name)[:30] for name in dict.fromkeys(names)]
-    digest = digest_of(config, [role["fingerprint"] for role in data.values()])
-    return Path("runs", "-".join([*words, job.config.method_name, digest[:6]]))

@@ -56,6 +56,7 @@ class Embedder:
                 (len(data), model.width),
                 np.float32,
                 lambda: over_batches(model, Domain(inputs.array, self.device), model.pool, np.arange(len(data))),
+                shared=True,
             )
 
     def predict(self, embedded: Embedded) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 
 from dlstl.api.embedder import Embedder
+from dlstl.api.fingerprints import fingerprint, given_weights
 from dlstl.api.job import Job
 from dlstl.data.cache import cache_folder, digest_of, load_inputs
 from dlstl.data.domain import Domain
@@ -22,17 +22,6 @@ from dlstl.processes import locked
 from dlstl.progress import log
 from dlstl.runs.atomic import remove
 from dlstl.runs.folder import Record, Run
-
-
-def fingerprint(data: Data, job: Job) -> str:
-    """Of the pixels and what is known of them, wherever the files lie."""
-    return digest_of(load_inputs(data, job.config.model.size).digest, data.column("label"), data.codes("camera"))
-
-
-def given_weights(job: Job) -> str:
-    """A fingerprint of the file that `model.weights` names, or nothing if there is none."""
-    file = Path(job.config.model.weights)
-    return digest_of(np.fromfile(file, np.uint8)) if file.is_file() else ""
 
 
 def untrained_model(job: Job, start: Model | None = None) -> Model:

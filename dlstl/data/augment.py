@@ -12,14 +12,14 @@ from torch import Tensor
 from dlstl.recipes.settings import Augment
 
 
-def augment(batch: Tensor, settings: Augment, *, strong: bool = True) -> Tensor:
+def augment(batch: Tensor, settings: Augment, *, strong: bool = True, source: bool = True) -> Tensor:
     """Without `strong`, images are only moved a little. Embeddings, which have no pixels, get dropout."""
     if batch.ndim == 2:
         return F.dropout(batch, settings.dropout) if strong else batch
     images = move(batch, settings, 1.0 if strong else 0.4)
     if strong:
         for change, amount in (
-            (texture, settings.texture),
+            (texture, settings.texture * source),  # the target has its own, and a second would hide what it shows
             (blur, settings.blur),
             (recolour, settings.colour),
             (random_convolution, settings.random_convolution),

@@ -13,7 +13,7 @@ from platformdirs import user_cache_path
 from dlstl.data.decode import Size, decode
 from dlstl.data.table import Data
 from dlstl.errors import InputError
-from dlstl.processes import leads, locked
+from dlstl.processes import by_leader, locked
 from dlstl.progress import bar
 from dlstl.runs.atomic import atomic, write
 
@@ -46,20 +46,36 @@ def digest_of(*parts: object) -> str:
 
 
 def cached(
-    kind: str, key: str, shape: tuple[int, ...], dtype: type, chunks: Callable[[], Iterable[np.ndarray]]
+    kind: str,
+    key: str,
+    shape: tuple[int, ...],
+    dtype: type,
+    chunks: Callable[[], Iterable[np.ndarray]],
+    *,
+    shared: bool = False,
 ) -> Inputs:
-    """The array stored under `key`, mapped from disk. If it is missing, it is first written a chunk at a time."""
+    """The array stored under `key`, mapped from disk. If it is missing, it is first written a chunk at a time.
+
+    With `shared`, every process helps to make the chunks.
+    """
     file = cache_folder(kind) / f"{key}.bin"
     digest = file.with_suffix(".digest")
     size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    with locked(file.with_suffix(".lock")):
+
+    def fill() -> None:
         if not (digest.exists() and file.exists() and file.stat().st_size == size):
             write(digest, digest_of(shape, _store(file, dtype, chunks())))
+
+    with locked(file.with_suffix(".lock")):
+        if shared:
+            fill()
+        else:
+            by_leader(fill)
     return Inputs(np.memmap(file, dtype=dtype, mode="r", shape=shape), digest.read_text())
 
 
 def _store(file: Path, dtype: type, chunks: Iterable[np.ndarray]) -> str:
-    """Returns a hash of the content. Every process goes through the chunks, since all may help to make them."""
+    """Returns a hash of the content."""
     hasher = hashlib.sha256()
     with atomic(file) as stream:
         for chunk in chunks:
@@ -77,7 +93,7 @@ def load_inputs(data: Data, size: Size) -> Inputs:
     paths = data.column("path")
     stamps = [_stamp(path) for path in paths if path.rpartition("#")[0] not in data.pixels]
     key = digest_of(size, paths, stamps, data.origin)
-    return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size) if leads() else ())
+    return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size))
 
 
 def _stamp(path: str) -> tuple[int, int, int]:

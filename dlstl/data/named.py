@@ -10,6 +10,7 @@ from dlstl.data import builtin, digits, listed
 from dlstl.data.folders import read_folder
 from dlstl.data.table import Data
 from dlstl.errors import InputError
+from dlstl.processes import by_leader
 from dlstl.progress import log
 
 
@@ -75,13 +76,17 @@ def read_named(name: str, root: Path) -> Data:
         f"Expected {' or '.join(str(root / folder) for folder in known.folders)} to hold {known.layout}. "
         "Set the data root with --data-root or DLSTL_DATA."
     )
-    if known.downloads and known.find(root) is None:
-        log.info("Downloading %s to %s", name, root)
-        try:
-            with redirect_stdout(sys.stderr):
-                digits.download(name, root)
-        except (OSError, RuntimeError):
-            raise InputError(f"{name} was not found, and its download failed. {expected}") from None
+
+    def download() -> None:
+        if known.downloads and known.find(root) is None:
+            log.info("Downloading %s to %s", name, root)
+            try:
+                with redirect_stdout(sys.stderr):
+                    digits.download(name, root)
+            except (OSError, RuntimeError):
+                raise InputError(f"{name} was not found, and its download failed. {expected}") from None
+
+    by_leader(download)
     folder = known.find(root)
     if folder is None:
         raise InputError(f"{name} was not found. {expected}")

@@ -20,7 +20,9 @@ def choose_device(name: str) -> torch.device:
     kind, colon, number = name.partition(":")
     if kind not in ("cpu", "cuda") or (colon and not number.isdecimal()):
         raise InputError(f"--device {name}: choose auto, cpu, cuda or cuda:N.")
-    if name == "cuda" and processes.count() > 1:
+    if kind == "cuda" and processes.count() > 1:
+        if number:
+            raise InputError(f"--device {name} would put every process on one card. Under torchrun, use --device cuda.")
         name, number = f"cuda:{os.environ['LOCAL_RANK']}", os.environ["LOCAL_RANK"]
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise InputError(f"--device {name}: torch finds {torch.cuda.device_count()} CUDA devices. Use --device cpu.")

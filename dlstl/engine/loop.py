@@ -40,6 +40,8 @@ def train(method: Method, checkpoint: Path, on_round: Callable[[list[Record]], N
             save_checkpoint(checkpoint, method, stepper.optimiser, rounds)
             on_round(rounds)
             log.info("%s %d/%d: %s", method.stage, index + 1, total, _summary({**signs, **losses}))
+    if cause := collapse_of(rounds):
+        log.warning("Adaptation collapsed: %s", cause)
     method.finish(np.random.default_rng(method.seed))
     return rounds
 
@@ -57,7 +59,7 @@ def _start_round(method: Method, rounds: list[Record]) -> Signs:
     rng = np.random.default_rng([method.seed, method.stage == "adapt", len(rounds)])
     torch.manual_seed(int(rng.integers(2**63)))
     signs = method.start_round(len(rounds), rng)
-    if not processes.agree(zlib.crc32(repr(signs).encode())):
+    if not processes.agree(zlib.crc32(_summary(signs).encode())):
         raise RunError("The processes labelled the target differently. Give all the same kind of device and versions.")
     return signs | method.verdict([*(entry["signs"] for entry in rounds), signs])
 

@@ -13,7 +13,6 @@ from numpy.random import Generator
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from dlstl.data.augment import augment
 from dlstl.data.domain import Domain
 from dlstl.data.samplers import shuffled
 from dlstl.graph.features import centre
@@ -180,7 +179,7 @@ class CFSM(Method):
 
     def _forward(self, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[Outputs, Outputs]:
         halves = [(self.source, source_rows), (self.target, target_rows)]
-        batches = [augment(domain.batch(rows), self.config.augment) for domain, rows in halves if len(rows)]
+        batches = [self.augmented(domain, rows) for domain, rows in halves if len(rows)]
         passes = [self.model(batch) for batch in (batches if self.options.by_domain else [torch.cat(batches)])]
         whole = [torch.cat(values) for values in zip(*passes, strict=True)]
         return Outputs(*(v[: len(source_rows)] for v in whole)), Outputs(*(v[len(source_rows) :] for v in whole))

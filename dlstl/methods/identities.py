@@ -12,7 +12,7 @@ from dlstl.recipes.settings import Clustering
 _SMALL_K1 = 8  # suits two or three images of each identity
 _COVERAGE = 0.8
 _ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods overlap by chance
-_TIGHTNESS = 0.7
+_TIGHTNESS, _SAMPLE = 0.7, 200
 
 
 def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str) -> tuple[Identities, int]:
@@ -35,7 +35,8 @@ def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, de
     for scale in scales:
         labels = at(scale).labels
         covered = np.mean(labels >= 0) / _COVERAGE
-        real = _several(labels) and (len(labels) >= _ROWS_PER_NEIGHBOUR * scale.k1 or _tight(unit(features), labels))
+        plausible = len(labels) >= _ROWS_PER_NEIGHBOUR * scale.k1 and _several(labels)
+        real = plausible or (labels.max() >= 1 and _tight(unit(features), labels))
         if real and (covered >= 1 or covered >= np.mean(at(small).labels >= 0)):
             return at(scale), scale.k1
     while settings.shrink and small.k1 > 3 and not _several(at(small).labels):
@@ -58,6 +59,7 @@ def _several(labels: np.ndarray) -> bool:
 def _tight(features: np.ndarray, labels: np.ndarray) -> bool:
     """Whether an image is, on average, nearly as like the rest of its cluster as it is like its nearest neighbour."""
     rows = np.flatnonzero(labels >= 0)
+    rows = rows[:: math.ceil(len(rows) / _SAMPLE)]
     similarities, others = features[rows] @ features.T, rows[:, None] != np.arange(len(labels))
     mates = (labels[rows, None] == labels) & others
     within = (similarities * mates).sum(1) / np.maximum(1, mates.sum(1))

@@ -74,8 +74,10 @@ class Method:
         calibrate(self.model, self.target, rng)
 
     def see(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Outputs:
-        batch = augment(domain.batch(rows), self.config.augment, strong=strong)
-        return self.model(batch, source=domain is self.source)
+        return self.model(self.augmented(domain, rows, strong=strong), source=domain is self.source)
+
+    def augmented(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
+        return augment(domain.batch(rows), self.config.augment, strong=strong, source=domain is self.source)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)

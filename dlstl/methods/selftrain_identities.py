@@ -22,7 +22,7 @@ class SelfTrainIdentities(Method):
     class Options(Clustering):
         temperature: PositiveFloat = 0.05
         """Of the loss against cluster centres."""
-        camera_temperature: PositiveFloat = 0.07
+        camera_temperature: PositiveFloat = 0.05
         """Of the losses against camera centres."""
         momentum: Share = 0.2
         """The weight of a centre's old value when a batch moves it."""
@@ -30,7 +30,7 @@ class SelfTrainIdentities(Method):
         """How many of other clusters' camera centres, the nearest, an image is pushed from."""
         cameras: NonNegativeFloat = 1.0
         """The weight of the loss against camera centres, beside that against cluster centres."""
-        online: NonNegativeInt = 3
+        online: NonNegativeInt = 0
         """In how many cameras, at most, an image is also pulled to the nearest centre, whatever its cluster."""
 
     def start_round(self, index: int, rng: Generator) -> Signs:
@@ -99,7 +99,7 @@ def across_cameras(logits: Tensor, own: Tensor, negatives: int) -> Tensor:
 
 
 def nearest_by_camera(likeness: Tensor, cameras: Tensor, camera_count: int, count: int) -> Tensor:
-    """A mask of each row's likest centre in each camera, in the `count` cameras where it is likest (Wang et al. 2022).
+    """A mask of each row's likest centre in each camera, in the `count` cameras where it is likest (O2CAP).
 
     These are chosen afresh at each step, so they can undo the clustering's mistakes. `likeness` is (batch, centres).
     """

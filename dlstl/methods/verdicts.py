@@ -10,9 +10,11 @@ _CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.9  # beyond these, a round's labels ow
 
 
 def verdict_on_classes(history: list[Signs]) -> Signs:
-    first, now = next(signs["classes"] for signs in history if "classes" in signs), history[-1]["classes"]
-    if first - now > max(0.5, (first - 1) / 2):
-        return {"collapsed": f"the classes in use fell from {first:.1f} to {now:.1f}"}
+    """A target that looked uneven may lack classes, so there only a sudden fall in their number is a collapse."""
+    counts = [signs["classes"] for signs in history if "classes" in signs]
+    then, now = (counts if history[0]["evenness"] > 0.5 else counts[-2:])[0], counts[-1]
+    if then - now > max(0.5, (then - 1) / 2):
+        return {"collapsed": f"the classes in use fell from {then:.1f} to {now:.1f}"}
     return _by_change(history, _CLASSES_CHANGED)
 
 
@@ -23,7 +25,9 @@ def verdict_on_identities(history: list[Signs]) -> Signs:
     most = max(signs["clusters"] for signs in alike)
     if now["clusters"] < max(2, most / 4):
         return {"collapsed": f"the clusters fell to {now['clusters']}"}
-    return _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
+    verdict = _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
+    growing = np.ptp([signs["outliers"] for signs in history[-_CALM_ROUNDS - 1 :]]) > _SETTLED
+    return {} if growing and "settled" in verdict else verdict
 
 
 def _by_change(history: list[Signs], most: float) -> Signs:

@@ -51,7 +51,7 @@ class TimmBackbone(nn.Module):
                     break
         if stages and net.last_stride == 1:
             for module in stages[-1].modules():
-                if isinstance(module, nn.Conv2d | nn.AvgPool2d) and module.stride in (2, (2, 2)):
+                if not any(module.children()) and getattr(module, "stride", 1) in (2, (2, 2)):
                     _unstride(module)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def generalised_means(maps: Tensor, stripes: tuple[int, ...]) -> Tensor:
     return torch.cat([cubes[:, :, top:bottom].mean((2, 3)) for top, bottom in spans], 1).pow(1 / 3)
 
 
-def _unstride(module: nn.Conv2d | nn.AvgPool2d) -> None:
+def _unstride(module: Any) -> None:
     module.stride = (1, 1)
     if isinstance(module, nn.AvgPool2d):
         module.kernel_size, module.padding = (1, 1), (0, 0)

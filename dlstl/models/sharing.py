@@ -62,6 +62,8 @@ class _GroupedBatchNorm(TorchFunctionMode):
     def __torch_function__(self, function: Callable, _types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         if function is not F.batch_norm or not (kwargs and kwargs["training"]):
             return function(*args, **kwargs or {})
+        if args[1] is None and len(args[0]) == 1:  # a convolution that standardises its own weights
+            return function(*args, **kwargs)
         with torch.autocast(args[0].device.type, enabled=False):
             return self._normalised(*args, **kwargs)
 
@@ -76,7 +78,8 @@ class _GroupedBatchNorm(TorchFunctionMode):
         momentum: float,
         eps: float,
     ) -> Tensor:
-        values = maps.float().reshape(*maps.shape[:2], -1)
+        by_image = maps.unflatten(0, (len(self.own_groups), -1))  # some nets fold their tokens into the batch
+        values = by_image.float().transpose(1, 2).flatten(2)
         means = values.mean(2)
         variances = (values - means[..., None]).square().mean(2)
         means, variances = _joined(torch.stack([means, variances], 1), self.rows).unbind(1)
@@ -88,5 +91,6 @@ class _GroupedBatchNorm(TorchFunctionMode):
             running_var.lerp_(variance.detach().mean(0) * samples / max(1, samples - 1), momentum)
         scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
         shift = (0 if bias is None else bias) - mean * scale
-        shape = (*maps.shape[:2], *[1] * (maps.ndim - 2))
-        return (maps * scale[self.own_groups].view(shape) + shift[self.own_groups].view(shape)).to(maps.dtype)
+        shape = (-1, 1, maps.shape[1], *[1] * (maps.ndim - 2))
+        normalised = by_image * scale[self.own_groups].view(shape) + shift[self.own_groups].view(shape)
+        return normalised.flatten(0, 1).to(maps.dtype)

@@ -54,7 +54,7 @@ class Augment(Settings):
     bend: Share = 0
     """The largest smooth distortion, as a share of the side."""
     texture: Share = 0
-    """The share of images whose contrast is given a random texture."""
+    """The share of source images whose contrast is given a random texture."""
     blur: Share = 0
     """The share of images blurred."""
     colour: Share = 0

@@ -76,13 +76,15 @@ def _group(settings: Record, results: list[Result], everyone: list[Record]) -> G
     ]
     differs = {key: value for key, value in settings.items() if any(other.get(key) != value for other in alike)}
     method = [settings["method_name"], settings.get("method.variant", "full"), f"k={settings['shots']}"]
+    collapsed = sum("collapsed" in result.signs for result in results)
+    remarks = " (smoke)" * settings["smoke"] + f" ({collapsed} collapsed)" * bool(collapsed)
     return Group(
         runs=[str(result.run) for result in results],
         source=settings["source"],
         target=settings["target"],
         task=settings["task"],
         split=settings["split"],
-        method=" ".join(word for word in method if word not in ("full", "k=0")) + " (smoke)" * settings["smoke"],
+        method=" ".join(word for word in method if word not in ("full", "k=0")) + remarks,
         backbone=settings["model.backbone"],
         differs=differs,
         metrics=_estimates([result.metrics for result in results]),

@@ -95,7 +95,8 @@ class Run:
         description = self.description()
         before, now = flattened(description["config"]), flattened(config)
         changes = [f"{key} was {before[key]}, now {now[key]}" for key in now if before.get(key, now[key]) != now[key]]
-        for role in sorted(data.keys() | description["data"].keys()):
+        unrecorded = {"backbone's"} - description["data"].keys()  # by dlstl 0.1.0; the config still names the file
+        for role in sorted((data.keys() | description["data"].keys()) - unrecorded):
             if data.get(role, {}).get("fingerprint") != description["data"].get(role, {}).get("fingerprint"):
                 changes.append(f"the {role} data differ")
         if changes:

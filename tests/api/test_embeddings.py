@@ -74,7 +74,7 @@ def test_identities_are_discovered_across_cameras():
     assert adjusted_rand_score(truth, dlstl.transduce(target="t.npz", reject=False).table.label) == 1
 
 
-@pytest.mark.parametrize(("identities", "images"), [(40, 2), (500, 2), (300, 3), (5, 20), (60, 20)])
+@pytest.mark.parametrize(("identities", "images"), [(40, 2), (2, [60, 40]), (500, 2), (300, 3), (5, 20), (60, 20)])
 def test_identities_are_discovered_however_many_images_each_has(identities, images):
     truth = np.repeat(range(identities), images)
     blobs("t", truth, width=64)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +44,9 @@ def cases(digits, tmp_path_factory):
 @pytest.fixture(scope="module")
 def shared(cases, digits, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
-    torchrun(recorded.__file__, json.dumps(cases), *digits, folder=folder)
+    shutil.copytree(digits[0], folder / "broken")
+    (folder / "broken/zero/last.png").write_bytes((next((folder / "broken/one").iterdir())).read_bytes()[:60])
+    torchrun(recorded.__file__, json.dumps(cases), "broken", *digits, folder=folder)
     return folder
 
 

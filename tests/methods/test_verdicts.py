@@ -39,7 +39,18 @@ def test_changed_pairs_agree_with_scikit_learn(seed):
 )
 def test_verdicts_on_classes(classes, changes, verdict):
     later = [{"classes": count, "changed": change} for count, change in zip(classes[1:], changes, strict=True)]
-    assert next(iter(verdict_on_classes([{"classes": classes[0]}, *later])), None) == verdict
+    assert next(iter(verdict_on_classes([{"classes": classes[0], "evenness": 1}, *later])), None) == verdict
+
+
+def test_an_uneven_target_may_shed_classes_slowly():
+    history = [{"classes": count, "evenness": 0} for count in (5.5, 4.2, 3.1, 1.1)]
+    assert (verdict_on_classes(history[:3]), "collapsed" in verdict_on_classes(history)) == ({}, True)
+
+
+@pytest.mark.parametrize(("outliers", "settled"), [([0.1] * 4, True), ([0.9, 0.7, 0.5, 0.4], False)])
+def test_clusters_that_still_grow_have_not_settled(outliers, settled):
+    history = [{"k1": 8, "clusters": 50, "changed": 0, "outliers": share} for share in outliers]
+    assert ("settled" in verdict_on_identities(history)) == settled
 
 
 @pytest.mark.parametrize(
@@ -48,6 +59,7 @@ def test_verdicts_on_classes(classes, changes, verdict):
 )
 def test_verdicts_on_identities_allow_for_a_change_of_scale(k1, clusters, changed, verdict):
     history = [{"k1": 8, "clusters": 400}, {"k1": k1, "clusters": clusters, "changed": changed}]
+    history = [{**signs, "outliers": 0.2} for signs in history]
     assert next(iter(verdict_on_identities(history)), None) == verdict
 
 
@@ -67,7 +79,7 @@ def test_a_collapse_leaves_the_model_from_before(task, method, digits, cli, monk
     assert (code, "collapsed" in out, Run("r").log()[-1]["round"]) == (0, True, 2)
     cli(command, "--out", "before", "--method", "source-only")
     assert same_weights("r", "before")
-    assert "collapsed" in dlstl.report("r").render("html")
+    assert "1 collapsed" in dlstl.report("r").render("md")
 
 
 def test_settled_labels_end_the_run_with_the_rate_run_down(monkeypatch):

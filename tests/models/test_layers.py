@@ -53,6 +53,15 @@ def test_a_norm_group_is_like_a_batch_of_its_own(rows, sizes, device):
     assert_close(grouped[1].running_var, apart[1].running_var, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("name", ["test_nfnet", "levit_128s", "resnetblur50"])
+def test_nets_with_ways_of_their_own_take_groups_and_a_last_stride_of_1(name):
+    torch.manual_seed(0)
+    net = build_backbone(Net(backbone=name, size=(64, 64), last_stride=1), pretrained=False)
+    images = torch.rand(8, 3, 64, 64)
+    with torch.no_grad():
+        assert_close(shared_pass(net, images, 4), torch.cat([*map(net, images.split(4))]), atol=1e-2, rtol=1e-2)
+
+
 def test_stripes_are_cubic_means_and_share_a_row_that_does_not_divide():
     maps = torch.tensor([[1.0, 1], [0, 2], [3, 3]]).view(1, 1, 3, 2)
     assert_close(generalised_means(maps, (1, 2)), torch.tensor([[64 / 6, 10 / 4, 62 / 4]]) ** (1 / 3))
