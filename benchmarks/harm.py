@@ -50,7 +50,7 @@ def run(case: harm_cases.Case, folder: Path) -> tuple[Record, pd.DataFrame]:
 
     def watched(method: Method, rounds: list[Record]) -> Signs:
         signs = start_round(method, rounds)
-        if method.stage == "adapt" and (case.task == "classify" or len(rounds) % 3 == 1):  # people are slow to score
+        if method.stage == "adapt" and (case.task == "classify" or len(rounds) % 2):  # people are slow to score
             score = true_score(method, read(target))
             (folder / f"round-{len(rounds):02}.json").write_text(json.dumps({**signs, "score": score}))
         return signs

@@ -91,7 +91,7 @@ def digits() -> Iterator[Case]:
     yield Case(
         "mnist → mnist", "like the source", "mnist", lambda: some_rows(mnist("test"), 2000).with_column("split", "")
     )
-    yield Case(sets, "100 times the rate", "svhn", lambda: some_rows(mnist(), 2000), settings={"adapt.lr": 0.2})
+    yield Case(sets, "a rate of 0.2", "svhn", lambda: some_rows(mnist(), 2000), settings={"adapt.lr": 0.2})
 
 
 def photos(folder: Path) -> Iterator[Case]:
@@ -133,4 +133,4 @@ def people() -> Iterator[Case]:
     )
     yield Case("cuhk03 → cuhk03", "like the source", "cuhk03", cuhk03, "retrieve")
     few = lambda: market(lambda rows: some_labels(rows, 30))  # noqa: E731
-    yield Case(sets, "100 times the rate", "cuhk03", few, "retrieve", {"adapt.lr": 0.1})
+    yield Case(sets, "a rate of 0.2", "cuhk03", few, "retrieve", {"adapt.lr": 0.2})

@@ -161,10 +161,11 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     run.write_log(earlier + rounds)
 
     log.info("Scoring and saving")
+    signs = rounds[-1]["signs"] if rounds else {}
     scores = score(after, job.scored, job.search)
     baseline = score(before, job.scored, job.search) if pretrains and adapts else None
     if adapts and job.config.predictions:
-        write(run.predictions_file, predictions(after, job).to_csv())
+        write(run.predictions_file, predictions(after, job, signs).to_csv())
     if job.search is not None and job.split != "query/gallery":
         rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
         write(run.split_file, as_csv(COLUMNS, rows))
@@ -179,7 +180,7 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
         target=job.target.name,
         split=job.split,
         seconds=round(time.perf_counter() - started, 1),
-        signs=rounds[-1]["signs"] if rounds else {},
+        signs=signs,
         details=scores.details | ({"cmc_before": baseline.details["cmc"]} if baseline and job.search else {}),
     )
     run.finish(result.to_dict())

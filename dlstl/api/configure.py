@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dlstl.api.splits import TRAINING
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
 from dlstl.errors import InputError
@@ -18,6 +19,7 @@ from dlstl.recipes.settings import Config, Task
 from dlstl.runs.folder import Run
 
 _SMALL_SIDE = 64  # images up to this size get a small net
+_TARGET_SIZES = {"modest-target": 5000, "small-target": 1000}  # fewer images to adapt to than these
 _FEW_IMAGES = 8  # of each identity, below which CFSM pairs images and does not group them
 
 
@@ -58,6 +60,9 @@ def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_typ
     name = wishes.method_name
     method = method_for(name, task)
     kind, conditions = _kind_of_data(wishes, task, source, target)
+    conditions |= {
+        size for size, most in _TARGET_SIZES.items() if np.isin(target.column("split"), TRAINING).sum() < most
+    }
     conditions |= {task, name, device_type, str(wishes.get("method.variant", "full"))}
     layer = merged(under(defaults(kind), conditions), under(wishes.recipe, conditions))
     if method.stage == "pretrain":

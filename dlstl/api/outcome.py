@@ -9,6 +9,7 @@ from dlstl.api.scoring import Scores, Search, score_classes
 from dlstl.data.table import Data
 from dlstl.methods.identities import discover
 from dlstl.recipes.settings import Clustering
+from dlstl.runs.folder import Record
 
 
 def score(embedder: Embedder, rows: Data, search: Search | None) -> Scores:
@@ -19,12 +20,13 @@ def score(embedder: Embedder, rows: Data, search: Search | None) -> Scores:
     return score_classes(rows, embedder.predict(embedder(rows)), embedder.model.spec.classes)
 
 
-def predictions(embedder: Embedder, job: Job) -> Labelling:
+def predictions(embedder: Embedder, job: Job, signs: Record) -> Labelling:
+    """`signs` are those of the last round."""
     rows, classes = job.predicted, embedder.model.spec.classes
     embedded = embedder(rows)
     if not classes:
         settings = Clustering(**Clustering.among(job.config.method))
-        found, _ = discover(embedded.features, rows.codes("camera"), settings, str(job.device))
+        found, _ = discover(embedded.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf))
         return identity_labelling(rows, found)
     given, predicted = rows.codes("label", classes), embedder.predict(embedded)
     confidence = np.where(given >= 0, 1, embedded.probabilities[np.arange(len(rows)), predicted])

@@ -6,10 +6,12 @@ import pandas as pd
 from dlstl.data.table import Data
 from dlstl.errors import InputError
 
+TRAINING = ("train", "")
+
 
 def training_rows(data: Data) -> Data:
     """The `train` rows, with those that name no split."""
-    rows = data.take(np.isin(data.column("split"), ("train", "")))
+    rows = data.take(np.isin(data.column("split"), TRAINING))
     if not len(rows):
         raise InputError(f"{data.name} has no train rows, only {', '.join(data.distinct('split'))}.")
     return rows

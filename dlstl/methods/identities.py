@@ -11,15 +11,18 @@ from dlstl.recipes.settings import Clustering
 
 _SMALL_K1 = 8  # suits two or three images of each identity
 _COVERAGE = 0.8
-_ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods overlap by chance
+ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods overlap by chance
 _TIGHTNESS, _SAMPLE = 0.7, 200
 
 
-def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str) -> tuple[Identities, int]:
+def discover(
+    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float = math.inf
+) -> tuple[Identities, int]:
     """The identities, and the k1 that found them: with `shrink`, the largest that the data bears out.
 
     Neighbourhoods that are larger than an identity find little to agree on. So they are believed only if they put
-    nearly as many images in clusters as small ones do.
+    nearly as many images in clusters as small ones do, and in few rows, only if those clusters are tight. None is
+    tried above `most_k1`.
     """
     features = centre(features, cameras) if settings.centre else features
 
@@ -32,10 +35,10 @@ def discover(features: np.ndarray, cameras: np.ndarray, settings: Clustering, de
     while settings.shrink and scales[-1].k1 > _SMALL_K1:
         scales.append(_halved(scales[-1]))
     small = scales.pop()
-    for scale in scales:
+    for scale in (scale for scale in scales if scale.k1 <= most_k1):
         labels = at(scale).labels
         covered = np.mean(labels >= 0) / _COVERAGE
-        plausible = len(labels) >= _ROWS_PER_NEIGHBOUR * scale.k1 and _several(labels)
+        plausible = len(labels) >= ROWS_PER_NEIGHBOUR * scale.k1 and _several(labels)
         real = plausible or (labels.max() >= 1 and _tight(unit(features), labels))
         if real and (covered >= 1 or covered >= np.mean(at(small).labels >= 0)):
             return at(scale), scale.k1

@@ -18,6 +18,8 @@ from dlstl.methods.verdicts import verdict_on_classes
 from dlstl.models.inference import calibrate, embed
 from dlstl.recipes.settings import Neighbourhood, Settings, Share
 
+_ENOUGH = 10  # target images for each class
+
 
 class SelfTrainClasses(Method):
     class Options(Settings):
@@ -54,7 +56,8 @@ class SelfTrainClasses(Method):
         self.unlabelled = shuffled(np.arange(len(self.target)), side, rng)
         if self.config.task == "classify":
             # With the same mix of classes in both batches, BatchNorm removes the domain and nothing else.
-            weights = (shares + 0.2 / len(shares)) / np.bincount(self.source.labels)
+            trust = self._evidence() ** 2
+            weights = (trust * shares + (1.2 - trust) / len(shares)) / np.bincount(self.source.labels)
             self.sources = weighted(np.arange(len(self.source)), weights[self.source.labels], side, rng)
         else:
             self.sources = shuffled(np.arange(len(self.source)), side, rng)
@@ -79,7 +82,7 @@ class SelfTrainClasses(Method):
         )
 
         def spread(probabilities: np.ndarray) -> np.ndarray:
-            return smooth(probabilities, graph, strength=options.smoothing, steps=25)
+            return smooth(probabilities, graph, strength=options.smoothing * self._evidence(), steps=25)
 
         if first and self.config.task == "few-shot":
             beliefs = poisson(graph, self.target.labels[rows], len(self.model.spec.classes))
@@ -91,6 +94,12 @@ class SelfTrainClasses(Method):
         if as_source is not None:  # an uneven target's own statistics hold its classes as well as its domain
             beliefs = evenness * beliefs + (1 - evenness) * spread(as_source.probabilities)
         return spread(evened(beliefs, evenness)), graph
+
+    def _evidence(self) -> float:
+        """Below 1 where classes have so few images that neighbours are often of another, and each mistake counts."""
+        if self.config.task == "few-shot":  # the source has nothing to say about these classes
+            return 1.0
+        return min(1.0, len(self.target) / (_ENOUGH * len(self.model.spec.classes)))
 
     def _evenness(self, index: int) -> float:
         """It halves once the first bias is mended. With none, one class would gather all the hard images."""
@@ -109,12 +118,12 @@ class SelfTrainClasses(Method):
         terms = self.source_loss(self.see(self.source, rows), rows)
         rows = next(self.labelled)
         logits = self.model.classify(self.see(self.target, rows))
-        terms["target"] = F.cross_entropy(logits, self.tensor(self.labels[rows]), label_smoothing=0.1)
+        weight = self._evidence() ** 2
+        terms["target"] = weight * F.cross_entropy(logits, self.tensor(self.labels[rows]), label_smoothing=0.1)
         if self.options.entropy:
             logits = self.model.classify(self.see(self.target, next(self.unlabelled), strong=False))
-            terms["entropy"] = self.options.entropy * (
-                prediction_entropy(logits) + share_divergence(logits, self.shares)
-            )
+            entropy = prediction_entropy(logits) + share_divergence(logits, self.shares)
+            terms["entropy"] = weight * self.options.entropy * entropy
         return terms
 
 

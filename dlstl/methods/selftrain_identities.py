@@ -9,12 +9,13 @@ from torch import Tensor
 
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
-from dlstl.methods.identities import discover
+from dlstl.methods.identities import ROWS_PER_NEIGHBOUR, discover
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.verdicts import pairs_changed, verdict_on_identities
 from dlstl.models.inference import calibrate, embed
 from dlstl.recipes.settings import Clustering, Share
 
+_GROWING_ROUNDS = 7
 _OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera centre
 
 
@@ -32,12 +33,15 @@ class SelfTrainIdentities(Method):
         """The weight of the loss against camera centres, beside that against cluster centres."""
         online: NonNegativeInt = 0
         """In how many cameras, at most, an image is also pulled to the nearest centre, whatever its cluster."""
+        source: NonNegativeFloat = 0
+        """The weight of the source's loss, which keeps a small target from erasing what the source taught."""
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
         calibrate(self.model, self.target, rng)
         features = embed(self.model, self.target).features
-        found, k1 = discover(features, cameras, self.options, str(self.device))
+        found, k1 = discover(features, cameras, self.options, str(self.device), self._most_k1(index))
+        self.memory["k1"] = np.array(max(k1, int(self.memory.get("k1", 0))))
         self.labels, inside = found.labels, found.labels >= 0
         clusters = int(self.labels.max()) + 1
         signs = {**self._changed(), "k1": k1, "clusters": clusters, "outliers": float(1 - inside.mean())}
@@ -60,7 +64,13 @@ class SelfTrainIdentities(Method):
         self.view_centres = _means(members, self.tensor(self.views[inside]), len(pairs))
         instances = min(self.schedule.instances, int(np.median(np.bincount(self.labels[inside]))))
         self.batches = by_identity(self.labels, cameras, self.schedule.batch, instances, rng)
+        self.sources = self.source_batches(rng)
         return {**signs, "cameras_per_cluster": len(pairs) / clusters, "search": found.search}
+
+    def _most_k1(self, index: int) -> float:
+        """Training gathers images into clumps, which pass for larger identities: in time, or at once if few."""
+        may_grow = index < _GROWING_ROUNDS and len(self.target) >= ROWS_PER_NEIGHBOUR * self.options.k1
+        return np.inf if may_grow else float(self.memory.get("k1", np.inf))
 
     def _changed(self) -> Signs:
         before, self.memory["labels"] = self.memory.get("labels", np.full(len(self.target), -1)), self.labels
@@ -85,6 +95,9 @@ class SelfTrainIdentities(Method):
                 terms["online"] = options.cameras * across_cameras(logits, near, options.negatives)
         self.centres = _moved(self.centres, features.detach(), labels, options.momentum)
         self.view_centres = _moved(self.view_centres, features.detach(), views, options.momentum)
+        if options.source:
+            rows = next(self.sources)
+            terms |= {k: options.source * v for k, v in self.source_loss(self.see(self.source, rows), rows).items()}
         return terms
 
 

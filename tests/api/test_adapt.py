@@ -223,3 +223,19 @@ def test_the_task_is_inferred_or_asked_for(source, target, task):
     else:
         with pytest.raises(InputError, match=r"(?s)--task classify.*--task retrieve.*--task few-shot"):
             dlstl.adapt("s.npz", "t.npz")
+
+
+@pytest.mark.parametrize(("identities", "keeps_source"), [(20, True), (300, False)])
+def test_only_a_small_target_trains_beside_the_source(identities, keeps_source):
+    blobs("s", np.repeat(range(8), 8))
+    blobs("t", np.repeat(range(identities), 4), centres=1)
+    run = dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK).run
+    assert ("source" in json.loads(Path(run, "log.jsonl").read_text().splitlines()[-1])["losses"]) == keeps_source
+
+
+def test_training_on_a_small_target_never_widens_its_neighbourhoods():
+    blobs("s", np.repeat(range(8), 8))
+    blobs("t", np.repeat(range(200), 2), centres=1, noise=0.8)
+    settings = {"pretrain.steps": 5, "adapt": {"rounds": 10, "steps": 60, "epochs": 0, "lr": 0.01}, "method.source": 0}
+    rounds = Path(dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=settings).run, "log.jsonl").read_text()
+    assert {json.loads(line)["signs"].get("k1") for line in rounds.splitlines()} == {None, 8}
