@@ -6,7 +6,7 @@ from dlstl.methods.method import Signs
 
 _SETTLED = 0.001  # the share of labels that may still change
 _CALM_ROUNDS = 3
-_CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.9  # beyond these, a round's labels owe next to nothing to the last one's
+_CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.5  # twice what healthy runs change in their first round
 
 
 def verdict_on_classes(history: list[Signs]) -> Signs:

@@ -55,7 +55,7 @@ def test_clusters_that_still_grow_have_not_settled(outliers, settled):
 
 @pytest.mark.parametrize(
     ("k1", "clusters", "changed", "verdict"),
-    [(8, 350, 0.5, None), (8, 90, 0.5, "collapsed"), (8, 400, 0.95, "collapsed"), (30, 90, 0.95, None)],
+    [(8, 350, 0.2, None), (8, 90, 0.2, "collapsed"), (8, 400, 0.58, "collapsed"), (30, 90, 0.95, None)],
 )
 def test_verdicts_on_identities_allow_for_a_change_of_scale(k1, clusters, changed, verdict):
     history = [{"k1": 8, "clusters": 400}, {"k1": k1, "clusters": clusters, "changed": changed}]
