@@ -87,8 +87,9 @@ class _GroupedBatchNorm(TorchFunctionMode):
         variance = self.averaging @ (variances + (means - mean[self.group_of]).square())
         if running_mean is not None and running_var is not None:
             samples = values.shape[2] * self.rows / len(mean)
-            running_mean.lerp_(mean.detach().mean(0), momentum)
-            running_var.lerp_(variance.detach().mean(0) * samples / max(1, samples - 1), momentum)
+            # Through `data`, as torch does: a pass of its own earlier in the step would take this for a fault.
+            running_mean.data.lerp_(mean.detach().mean(0), momentum)
+            running_var.data.lerp_(variance.detach().mean(0) * samples / max(1, samples - 1), momentum)
         scale = (variance + eps).rsqrt() * (1 if weight is None else weight)
         shift = (0 if bias is None else bias) - mean * scale
         shape = (-1, 1, maps.shape[1], *[1] * (maps.ndim - 2))
