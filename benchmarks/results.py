@@ -9,7 +9,7 @@ With --print it trains nothing, and prints what has finished.
 import argparse
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,11 @@ def variant(method: str, name: str, source: str, target: str, seeds: int = 1, **
     )
 
 
+def varied(row: Row, name: str, settings: dict[str, Any]) -> Row:
+    options = row.options | {"settings": row.options["settings"] | settings}
+    return replace(row, name=f"{row.name}-{name}", options=options)
+
+
 def default(source: str, target: str, seeds: int = 1, **options: Any) -> Row:
     return Row(f"{Path(source).stem}-{Path(target).stem}".replace(":", ""), source, target, options, seeds)
 
@@ -73,13 +78,19 @@ def tables(root: Path) -> dict[str, list[Row]]:
         "cfsm-reid": [
             variant("cfsm", name, "cuhk03", "market")
             for name in ("control", "full", "no-graph", "classic-graph", "autoencoder", "source-regs")
-        ],
+        ]
+        + [varied(variant("cfsm", "full", "cuhk03", "market"), "any-camera", {"method.across_cameras": False})],
         "cfsm-sketches": [
             Row(name, "sketchy", chairs, {"method": "cfsm", "settings": {"method.variant": name}})
             for name in ("control", "full")
         ],
         "sener-digits": [
             variant("transductive", name, *task, split="train") for task in DIGIT_TASKS for name in SENER_VARIANTS
+        ]
+        + [
+            varied(
+                variant("transductive", "full", "mnist", "mnist-m", split="train"), "texture", {"augment.texture": 0.3}
+            )
         ],
         "sener-office": [
             variant("transductive", name, *task, backbone="resnet50.tv_in1k")

@@ -12,7 +12,7 @@ from dlstl.data.cache import load_inputs
 from dlstl.data.domain import Domain
 from dlstl.data.table import Data
 from dlstl.graph.knn import nearest
-from dlstl.metrics.retrieval import scorable
+from dlstl.metrics.retrieval import ignored_pairs, scorable
 from dlstl.models.inference import calibrate, embed, gather
 from dlstl.runs.sample import Sample
 
@@ -57,14 +57,11 @@ def _spread(data: Data, rng: np.random.Generator) -> np.ndarray:
 
 def _matches(embedder: Embedder, search: Search, job: Job, rng: np.random.Generator) -> Sample:
     """A few queries' first matches, under the same rule as the scores."""
-    (labels, gallery_labels), (cameras, gallery_cameras), (files, gallery_files) = map(
-        search.codes, ("label", "camera", "path")
-    )
-    queries = rng.permutation(np.flatnonzero(scorable(labels, gallery_labels, **search.protocol())))[:_QUERIES]
+    queries = rng.permutation(np.flatnonzero(scorable(*search.codes("label"), **search.protocol())))[:_QUERIES]
+    few = Search(search.query.take(queries), search.gallery)
+    labels, gallery_labels = few.codes("label")
     similarities = embedder(search.query).features[queries] @ embedder(search.gallery).features.T
-    right = labels[queries, None] == gallery_labels
-    same_camera = (cameras[queries, None] == gallery_cameras) & (gallery_cameras >= 0)
-    ignored = (right & same_camera) | ((files[queries, None] == gallery_files) & (gallery_files >= 0))
+    right, ignored = labels[:, None] == gallery_labels, ignored_pairs(labels, gallery_labels, **few.protocol())
     ranks = min(_RANKS, int((~ignored).sum(1).min()))
     found = np.argsort(np.where(ignored, np.inf, -similarities), axis=1, kind="stable")[:, :ranks]
     return {

@@ -46,6 +46,8 @@ def _load(file: Path) -> dict[str, np.ndarray]:
             arrays = {key: np.asarray(archive[names[key]]) for key in wanted if key in names}
     except (BadZipFile, EOFError, zlib.error):
         raise InputError(f"{file} is cut off, or is not an .npz file. Write it with numpy.savez.") from None
+    except MemoryError as error:
+        raise InputError(f"{file} is damaged, or too large for this machine's memory. {error}.") from None
     except ValueError as error:
         raise InputError(f"{file}: {error}. Save plain arrays of numbers or text: array.astype(str).") from None
     if "features" not in arrays:

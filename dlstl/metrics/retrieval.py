@@ -106,6 +106,13 @@ def scorable(query_labels: np.ndarray, gallery_labels: np.ndarray, **protocol: U
     return ~np.any(list(_reasons(*_sides(query_labels, gallery_labels, protocol)).values()), axis=0)
 
 
+def ignored_pairs(query_labels: np.ndarray, gallery_labels: np.ndarray, **protocol: Unpack[Protocol]) -> np.ndarray:
+    """Which gallery rows count neither for nor against each query: bool (queries, gallery), so for a few queries."""
+    query, gallery = _sides(query_labels, gallery_labels, protocol)
+    label, camera, file = (query[:, :, None] == gallery[:, None]) & (gallery[:, None] >= 0)
+    return (label & camera) | file
+
+
 def _sides(query_labels: np.ndarray, gallery_labels: np.ndarray, protocol: Protocol) -> tuple[np.ndarray, np.ndarray]:
     """Label, camera and id of the queries and of the gallery, each (3, rows)."""
     if unknown := protocol.keys() - Protocol.__optional_keys__:

@@ -6,7 +6,7 @@ from sklearn.metrics import average_precision_score
 
 from dlstl.errors import InputError
 from dlstl.metrics import blocks, retrieval
-from dlstl.metrics.retrieval import scorable, score_retrieval, score_similarities
+from dlstl.metrics.retrieval import ignored_pairs, scorable, score_retrieval, score_similarities
 
 
 def score(similarities, query_labels, gallery_labels, **protocol):
@@ -128,3 +128,10 @@ def test_bad_similarities_are_refused():
 def test_a_misspelt_rule_is_not_ignored():
     with pytest.raises(TypeError, match="query_camera"):
         score([[1, 0]], [0], [0, 1], query_camera=np.array([0]))
+
+
+def test_ignored_pairs_are_matches_in_the_same_camera_and_the_same_file():
+    cameras = {"query_cameras": np.array([0, -1]), "gallery_cameras": np.array([0, 1, 0, -1])}
+    ids = {"query_ids": np.array([-1, 7]), "gallery_ids": np.array([-1, 7, 8, 9])}
+    found = ignored_pairs(np.array([0, 1]), np.array([0, 0, 1, 1]), **cameras, **ids)
+    assert found.astype(int).tolist() == [[1, 0, 0, 0], [0, 1, 0, 0]]
