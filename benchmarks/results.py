@@ -48,6 +48,10 @@ def varied(row: Row, name: str, settings: dict[str, Any]) -> Row:
     return replace(row, name=f"{row.name}-{name}", options=options)
 
 
+def resnet18(*size: int) -> dict[str, Any]:
+    return {"model.backbone": "resnet18.tv_in1k", "model.size": size}
+
+
 def default(source: str, target: str, seeds: int = 1, **options: Any) -> Row:
     return Row(f"{Path(source).stem}-{Path(target).stem}".replace(":", ""), source, target, options, seeds)
 
@@ -102,6 +106,10 @@ def tables(root: Path) -> dict[str, list[Row]]:
             Row("cfsm-few-shot", *FEW_SHOT, {"recipe": "cfsm-few-shot"}),
             Row("sener-mnist", "mnist", "mnist-m", {"recipe": "sener-mnist"}),
             Row("sener-office", "amazon", "webcam", {"recipe": "sener-office"}),
+            # These three are cut down to what a CPU can afford.
+            Row("cfsm-reid", "cuhk03", "market", {"recipe": "cfsm-reid", "settings": resnet18(128, 64)}),
+            Row("cfsm-sketchy", "sketchy", chairs, {"recipe": "cfsm-sketchy", "settings": resnet18(96, 96)}),
+            Row("sener-svhn", "svhn", "mnist", {"recipe": "sener-svhn", "settings": {"adapt.rounds": 2}}),
         ],
     }
 
