@@ -80,10 +80,15 @@ def tables(root: Path) -> dict[str, list[Row]]:
             for name in ("train-target", "ft-target", *["control"] * (shots == 2), "full")
         ],
         "cfsm-reid": [
-            variant("cfsm", name, "cuhk03", "market")
-            for name in ("control", "full", "no-graph", "classic-graph", "autoencoder", "source-regs")
-        ]
-        + [varied(variant("cfsm", "full", "cuhk03", "market"), "any-camera", {"method.across_cameras": False})],
+            *(
+                variant("cfsm", name, "cuhk03", "market")
+                for name in ("control", "full", "classic-graph", "source-regs")
+            ),
+            *(
+                varied(variant("cfsm", name, "cuhk03", "market"), "any-camera", {"method.across_cameras": False})
+                for name in ("control", "full", "no-graph", "autoencoder")
+            ),
+        ],
         "cfsm-sketches": [
             Row(name, "sketchy", chairs, {"method": "cfsm", "settings": {"method.variant": name}})
             for name in ("control", "full")

@@ -62,7 +62,7 @@ def _messages() -> Any:
 
     if not distributed.is_initialized():
         distributed.init_process_group("cpu:gloo" + ",cuda:nccl" * torch.cuda.is_available(), timeout=_PATIENCE)
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(lambda: distributed.destroy_process_group() if distributed.is_initialized() else None)
     return distributed.new_group(backend="gloo", timeout=_PATIENCE)
 
 
