@@ -1,6 +1,7 @@
 """The optimiser's steps within a round."""
 
 import math
+import warnings
 from collections.abc import Callable
 
 import torch
@@ -26,7 +27,8 @@ class Stepper:
         )
         self.loss: nn.Module = _Loss(method)
         if processes.count() > 1:  # BatchNorm's buffers are the same everywhere already
-            self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False, find_unused_parameters=True)
+            with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 lacks the new name
+                self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False, find_unused_parameters=True)
 
     def run(self, index: int, span: tuple[float, float], advance: Callable[[int], None]) -> dict[str, float]:
         """Round `index`, which covers `span` of the schedule. Returns the mean of each term of the loss."""
