@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from dlstl.data.domain import to_device
 from dlstl.recipes.settings import Augment
 
 
@@ -38,6 +39,11 @@ def _spread(images: Tensor, *shape: int) -> Tensor:
 
 def _chosen(images: Tensor, share: float) -> Tensor:
     return torch.rand(len(images), 1, 1, 1, device=images.device) < share
+
+
+def _chosen_rows(images: Tensor, share: float) -> Tensor:
+    """For a change that is too dear to make to every image. The host draws them, since it must know how many."""
+    return to_device((torch.rand(len(images)) < share).nonzero()[:, 0].numpy(), images.device)
 
 
 def move(images: Tensor, settings: Augment, strength: float) -> Tensor:
@@ -79,8 +85,10 @@ def texture(images: Tensor, share: float) -> Tensor:
 
 
 def blur(images: Tensor, share: float) -> Tensor:
-    coarse = F.interpolate(F.avg_pool2d(images, 3, ceil_mode=True), images.shape[2:], mode="bilinear")
-    return images.lerp(coarse, _chosen(images, share) * _spread(images, 1, 1, 1).abs().sqrt())
+    rows = _chosen_rows(images, share)
+    chosen = images.index_select(0, rows)
+    coarse = F.interpolate(F.avg_pool2d(chosen, 3, ceil_mode=True), images.shape[2:], mode="bilinear")
+    return images.index_copy(0, rows, chosen.lerp(coarse, _spread(images, 1, 1, 1)[rows].abs().sqrt()))
 
 
 def recolour(images: Tensor, amount: float) -> Tensor:
@@ -94,12 +102,14 @@ def recolour(images: Tensor, amount: float) -> Tensor:
 def random_convolution(images: Tensor, share: float) -> Tensor:
     """Blend with the image under a random 3 × 3 filter, which keeps shapes and changes colour and texture."""
     count, _, height, width = images.shape
-    padded = F.pad(images, (1, 1, 1, 1), mode="replicate").contiguous()
+    filters, rows = torch.randn(count, 3, 27, device=images.device), _chosen_rows(images, share)
+    chosen = images.index_select(0, rows)
+    padded = F.pad(chosen, (1, 1, 1, 1), mode="replicate").contiguous()
     shifted = torch.cat([padded[:, :, y : y + height, x : x + width] for y in range(3) for x in range(3)], dim=1)
-    filtered = torch.randn(count, 3, 27, device=images.device) @ shifted.flatten(2)
+    filtered = filters[rows] @ shifted.flatten(2)
     filtered = filtered - filtered.mean(2, keepdim=True)
     filtered = filtered / (2 * filtered.abs().amax((1, 2), keepdim=True) + 1e-4) + 0.5
-    return images.lerp(filtered.view_as(images), _chosen(images, share) * _spread(images, 1, 1, 1).abs())
+    return images.index_copy(0, rows, chosen.lerp(filtered.view_as(chosen), _spread(images, 1, 1, 1)[rows].abs()))
 
 
 def invert(images: Tensor, share: float) -> Tensor:

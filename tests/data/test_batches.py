@@ -19,6 +19,15 @@ def test_each_image_gets_a_draw_of_its_own(name, device):
     assert -1e-6 <= changed.min() <= changed.max() <= 1 + 1e-6
 
 
+@pytest.mark.parametrize("name", ["blur", "random_convolution"])
+@pytest.mark.parametrize("share", [1e-9, 0.25, 1])
+def test_only_its_share_of_the_images_is_changed(name, share, device):
+    torch.manual_seed(0)
+    images = torch.rand(400, 3, 16, 16, device=device)
+    changed = (augment(images, Augment(**{name: share})) != images).flatten(1).any(1)
+    assert changed.float().mean().item() == pytest.approx(share, abs=0.06)
+
+
 def test_a_flip_is_exactly_a_mirror(device):
     images = torch.rand(4, 3, 20, 16, device=device)
     assert torch.allclose(augment(images, Augment(flip=1)), images.flip(3), atol=1e-5)
