@@ -35,7 +35,7 @@ class Stepper:
         method, optimiser, steps = self.method, self.optimiser, self.method.steps
         scaler = torch.amp.GradScaler(method.device.type, 1024, enabled=method.model.precision == torch.float16)
         method.trained.train()
-        history: list[Tensor] = []
+        history = torch.empty(0)
         for step in range(steps):
             progress = span[0] + (span[1] - span[0]) * (step + 0.5) / steps
             for group in optimiser.param_groups:
@@ -46,13 +46,15 @@ class Stepper:
             scaler.scale(values.sum()).backward()
             scaler.step(optimiser)
             scaler.update()
-            history.append(values.detach())
-            if len(history) % _CHECK_EVERY == 0 or step == steps - 1:
-                _check_finite(torch.stack(history), list(terms), method.stage, index)
+            if not step:  # one block, as a scrap kept from each step would split the heap's large free blocks
+                history = values.new_zeros(steps, len(values))
+            history[step] = values.detach()
+            if (step + 1) % _CHECK_EVERY == 0 or step == steps - 1:
+                _check_finite(history, list(terms), method.stage, index)
             advance(1)
         if not all(tensor.isfinite().all() for tensor in method.trained.state_dict().values()):
             raise RunError(_diverged(f"the weights are not finite after step {steps}", method.stage, index))
-        return {name: round(mean, 4) for name, mean in zip(terms, torch.stack(history).mean(0).tolist(), strict=True)}
+        return {name: round(mean, 4) for name, mean in zip(terms, history.mean(0).tolist(), strict=True)}
 
 
 class _Loss(nn.Module):

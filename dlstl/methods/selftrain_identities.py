@@ -65,6 +65,7 @@ class SelfTrainIdentities(Method):
         instances = min(self.schedule.instances, int(np.median(np.bincount(self.labels[inside]))))
         self.batches = by_identity(self.labels, cameras, self.schedule.batch, instances, rng)
         self.sources = self.source_batches(rng)
+        self.last_batch: tuple[Tensor, Tensor, Tensor] | None = None
         return {**signs, "cameras_per_cluster": len(pairs) / clusters, "search": found.search}
 
     def _most_k1(self, index: int) -> float:
@@ -81,6 +82,7 @@ class SelfTrainIdentities(Method):
         return verdict_on_identities(history)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
+        self._move_centres()
         options, rows = self.options, next(self.batches)
         labels, views = self.tensor(self.labels[rows]), self.tensor(self.views[rows])
         features = F.normalize(self.see(self.target, rows).embedding)
@@ -93,12 +95,18 @@ class SelfTrainIdentities(Method):
                 likeness = self.view_centres[views].lerp(features.detach(), _OWN_WEIGHT) @ self.view_centres.T
                 near = nearest_by_camera(likeness, self.view_cameras, self.camera_count, self.online)
                 terms["online"] = options.cameras * across_cameras(logits, near, options.negatives)
-        self.centres = _moved(self.centres, features.detach(), labels, options.momentum)
-        self.view_centres = _moved(self.view_centres, features.detach(), views, options.momentum)
+        self.last_batch = features.detach(), labels, views
         if options.source:
             rows = next(self.sources)
             terms |= {k: options.source * v for k, v in self.source_loss(self.see(self.source, rows), rows).items()}
         return terms
+
+    def _move_centres(self) -> None:
+        """A step late and in place, since the backward pass needs them as they were, and they are too large to copy."""
+        if self.last_batch is not None:
+            features, labels, views = self.last_batch
+            _move(self.centres, features, labels, self.options.momentum)
+            _move(self.view_centres, features, views, self.options.momentum)
 
 
 def across_cameras(logits: Tensor, own: Tensor, negatives: int) -> Tensor:
@@ -125,7 +133,7 @@ def _means(features: Tensor, groups: Tensor, count: int) -> Tensor:
     return F.normalize(features.new_zeros(count, features.shape[1]).index_add_(0, groups, features))
 
 
-def _moved(centres: Tensor, features: Tensor, groups: Tensor, momentum: float) -> Tensor:
-    """The centres, with those in the batch drawn towards the mean of their images in it."""
+def _move(centres: Tensor, features: Tensor, groups: Tensor, momentum: float) -> None:
+    """Draw the batch's centres towards the mean of their images in it."""
     means = F.normalize((groups[:, None] == groups).float() @ features)
-    return centres.index_copy(0, groups, F.normalize(means.lerp(centres[groups], momentum)))
+    centres.index_copy_(0, groups, F.normalize(means.lerp(centres[groups], momentum)))

@@ -42,7 +42,13 @@ def gather(
     model: Model, domain: Domain, function: Callable[[Tensor], Tensor], rows: np.ndarray | None = None
 ) -> np.ndarray:
     rows = np.arange(len(domain)) if rows is None else rows
-    return np.concatenate(list(over_batches(model, domain, function, rows)))
+    whole, done = np.empty(0), 0
+    for part in over_batches(model, domain, function, rows):
+        if not done:
+            whole = np.empty((len(rows), *part.shape[1:]), part.dtype)
+        whole[done : done + len(part)] = part
+        done += len(part)
+    return whole
 
 
 def over_batches(
