@@ -19,7 +19,8 @@ from dlstl.recipes.settings import Config, Task
 from dlstl.runs.folder import Run
 
 _SMALL_SIDE = 64  # images up to this size get a small net
-_TARGET_SIZES = {"modest-target": 5000, "small-target": 1000}  # fewer images to adapt to than these
+_TARGET_SIZES = {"modest-target": 3000, "small-target": 1000}  # fewer images to adapt to than these
+_LARGE_SOURCE = 20_000  # images, enough to train a deeper net from scratch
 _FEW_IMAGES = 8  # of each identity, below which CFSM pairs images and does not group them
 
 
@@ -84,7 +85,7 @@ def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_typ
 def _kind_of_data(wishes: Wishes, task: Task, source: Data, target: Data) -> tuple[str, set[str]]:
     """Which file of defaults applies, and which of its conditions hold. The target's labels play no part."""
     backbone = wishes.get("model.backbone")
-    conditions = set()
+    conditions = {"large-source"} if len(source) >= _LARGE_SOURCE else set()
     if task == "retrieve" and np.median(np.bincount(source.codes("label"))) < _FEW_IMAGES:
         conditions.add("few-images")
     if (source.features is None) != (target.features is None):

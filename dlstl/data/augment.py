@@ -32,6 +32,12 @@ def augment(batch: Tensor, settings: Augment, *, strong: bool = True, source: bo
     return images.contiguous(memory_format=torch.channels_last)
 
 
+def milder(settings: Augment, share: float) -> Augment:
+    """With only `share` of the effects that can hide what an image shows, when it is already hard to make out."""
+    effects = ("blur", "colour", "random_convolution", "noise")
+    return settings.model_copy(update={name: share * getattr(settings, name) for name in effects})
+
+
 def _spread(images: Tensor, *shape: int) -> Tensor:
     """Uniform in [-1, 1], for each image."""
     return torch.rand(len(images), *shape, device=images.device) * 2 - 1

@@ -26,6 +26,11 @@ def prediction_entropy(logits: Tensor) -> Tensor:
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1).mean()
 
 
+def disagreement(logits: Tensor, guide: Tensor) -> Tensor:
+    """Cross-entropy against the `guide`'s probabilities, squared to sharpen them. The guide learns nothing from it."""
+    return F.cross_entropy(logits, (2 * guide.detach()).softmax(1))
+
+
 def share_divergence(logits: Tensor, shares: Tensor) -> Tensor:
     """KL divergence of the batch's mean prediction from the expected class `shares`, (classes,)."""
     mean = logits.softmax(1).mean(0).clamp(min=1e-8)

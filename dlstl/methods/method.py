@@ -14,7 +14,7 @@ from dlstl.data.samplers import by_identity, shuffled
 from dlstl.methods.losses import supervised
 from dlstl.models.inference import calibrate
 from dlstl.models.model import Model, Outputs, Spec
-from dlstl.recipes.settings import Config, Settings
+from dlstl.recipes.settings import Augment, Config, Settings
 
 Signs = dict[str, Any]
 
@@ -77,7 +77,10 @@ class Method:
         return self.model(self.augmented(domain, rows, strong=strong), source=domain is self.source)
 
     def augmented(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
-        return augment(domain.batch(rows), self.config.augment, strong=strong, source=domain is self.source)
+        return augment(domain.batch(rows), self.augmentation(domain), strong=strong, source=domain is self.source)
+
+    def augmentation(self, domain: Domain) -> Augment:
+        return self.config.augment
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)

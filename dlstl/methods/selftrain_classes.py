@@ -6,17 +6,19 @@ from numpy.random import Generator
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from dlstl.data.augment import milder
+from dlstl.data.domain import Domain
 from dlstl.data.samplers import shuffled, weighted
 from dlstl.graph.features import centre
 from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import poisson, smooth
 from dlstl.methods.class_shares import cut_share, evened, evenness_of
 from dlstl.methods.graph_labels import class_graph
-from dlstl.methods.losses import prediction_entropy, share_divergence
+from dlstl.methods.losses import disagreement, prediction_entropy, share_divergence
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.verdicts import verdict_on_classes
 from dlstl.models.inference import calibrate, embed
-from dlstl.recipes.settings import Neighbourhood, Settings, Share
+from dlstl.recipes.settings import Augment, Neighbourhood, Settings, Share
 
 _ENOUGH = 10  # target images for each class
 
@@ -37,6 +39,12 @@ class SelfTrainClasses(Method):
         """The most target images labelled in a round. A larger target is sampled afresh each time."""
         entropy: NonNegativeFloat = 0.5
         """The weight of sure predictions whose mean matches the target's class shares."""
+        consistency: NonNegativeFloat = 0
+        """The weight of giving the entropy's images the same answer under strong augmentation as under weak."""
+        lasting_evenness: Share = 0.5
+        """How much of the first round's pull towards equal class shares is left in the last."""
+        target_effects: Share = 1.0
+        """The target's `blur`, `colour`, `random_convolution` and `noise`, as a share of the source's."""
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         options, batch = self.options, self.schedule.batch
@@ -102,8 +110,8 @@ class SelfTrainClasses(Method):
         return min(1.0, len(self.target) / (_ENOUGH * len(self.model.spec.classes)))
 
     def _evenness(self, index: int) -> float:
-        """It halves once the first bias is mended. With none, one class would gather all the hard images."""
-        return float(self.memory["evenness"]) * max(0.5, 1 - 2 * index / self.schedule.rounds)
+        """It falls once the first bias is mended. With none, one class would gather all the hard images."""
+        return float(self.memory["evenness"]) * max(self.options.lasting_evenness, 1 - 2 * index / self.schedule.rounds)
 
     def _changed(self, rows: np.ndarray, labels: np.ndarray) -> Signs:
         before = self.memory.get("labels", np.full(len(self.target), -1))[rows]
@@ -113,17 +121,24 @@ class SelfTrainClasses(Method):
     def verdict(self, history: list[Signs]) -> Signs:
         return verdict_on_classes(history)
 
+    def augmentation(self, domain: Domain) -> Augment:
+        settings = self.config.augment
+        return settings if domain is self.source else milder(settings, self.options.target_effects)
+
     def loss(self, progress: float) -> dict[str, Tensor]:
-        rows = next(self.sources)
+        options, rows = self.options, next(self.sources)
         terms = self.source_loss(self.see(self.source, rows), rows)
         rows = next(self.labelled)
-        logits = self.model.classify(self.see(self.target, rows))
-        weight = self._evidence() ** 2
-        terms["target"] = weight * F.cross_entropy(logits, self.tensor(self.labels[rows]), label_smoothing=0.1)
-        if self.options.entropy:
-            logits = self.model.classify(self.see(self.target, next(self.unlabelled), strong=False))
-            entropy = prediction_entropy(logits) + share_divergence(logits, self.shares)
-            terms["entropy"] = weight * self.options.entropy * entropy
+        free = next(self.unlabelled) if options.entropy or options.consistency else rows[:0]
+        logits = self.model.classify(self.see(self.target, np.r_[rows, free] if options.consistency else rows))
+        weight, labels = self._evidence() ** 2, self.tensor(self.labels[rows])
+        terms["target"] = weight * F.cross_entropy(logits[: len(rows)], labels, label_smoothing=0.1)
+        if len(free):
+            weak = self.model.classify(self.see(self.target, free, strong=False))
+            entropy = prediction_entropy(weak) + share_divergence(weak, self.shares)
+            terms["entropy"] = weight * options.entropy * entropy
+            if options.consistency:
+                terms["consistency"] = weight * options.consistency * disagreement(logits[len(rows) :], weak)
         return terms
 
 

@@ -37,6 +37,21 @@ def small() -> nn.Module:
     )
 
 
+def medium() -> nn.Module:
+    return nn.Sequential(
+        Standardise(),
+        *_block(3, 32),
+        *_block(32, 32, pool=True),
+        *_block(32, 64),
+        *_block(64, 64, pool=True),
+        *_block(64, 128),
+        *_block(128, 128, pool=True),
+        *_block(128, 128),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+    )
+
+
 def lenet() -> nn.Module:
     """The net of Luo et al. 2017 and of CFSM for SVHN → MNIST, at 28 × 28."""
     return nn.Sequential(Grey(), *_stage(1, 20), *_stage(20, 50), nn.Flatten(), *_dense(800, 500))
@@ -77,6 +92,7 @@ def _truncated_normal(net: nn.Module) -> nn.Module:
 
 SMALL_NETS: dict[str, Callable[[], nn.Module]] = {
     "small": small,
+    "medium": medium,
     "lenet": lenet,
     "conv4": conv4,
     "dann-mnist": dann_mnist,

@@ -19,8 +19,9 @@ from dlstl.recipes.load import recipe_names
 MARKET, DUKE = "{identity:04}_c{camera}s1_{frame:06}_00.jpg", "{identity:04}_c{camera}_f{frame:07}.jpg"
 
 
-def test_adaptation_lifts_real_handwriting(device):
-    settings = {"pretrain.rounds": 1, "pretrain.batch": 64, "pretrain.epochs": 5, "adapt.rounds": 3}
+@pytest.mark.parametrize("method", [{}, {"consistency": 1, "entropy": 0, "target_effects": 0.3}])
+def test_adaptation_lifts_real_handwriting(method, device):
+    settings = {"pretrain.rounds": 1, "pretrain.batch": 64, "pretrain.epochs": 5, "adapt.rounds": 3, "method": method}
     result = dlstl.adapt("printed", "handwritten", settings=settings, device=str(device))
     assert result.metrics["accuracy"] > max(80, result.source_only["accuracy"] + 10)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dlstl.data.augment import augment
+from dlstl.data.augment import augment, milder
 from dlstl.data.samplers import by_identity, shuffled, weighted
 from dlstl.recipes.settings import Augment
 
@@ -26,6 +26,12 @@ def test_only_its_share_of_the_images_is_changed(name, share, device):
     images = torch.rand(400, 3, 16, 16, device=device)
     changed = (augment(images, Augment(**{name: share})) != images).flatten(1).any(1)
     assert changed.float().mean().item() == pytest.approx(share, abs=0.06)
+
+
+def test_milder_augmentation_moves_images_as_far_and_hides_less():
+    assert milder(Augment(rotate=10, invert=0.5, blur=0.5, noise=1), 0.5) == Augment(
+        rotate=10, invert=0.5, blur=0.25, noise=0.5
+    )
 
 
 def test_a_flip_is_exactly_a_mirror(device):

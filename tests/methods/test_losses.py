@@ -12,7 +12,7 @@ from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
 from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss
 from dlstl.methods.class_shares import evened, evenness_of
-from dlstl.methods.losses import hard_triplet, prediction_entropy, share_divergence, supervised
+from dlstl.methods.losses import disagreement, hard_triplet, prediction_entropy, share_divergence, supervised
 from dlstl.methods.selftrain_classes import surest_of_each_class
 from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
@@ -55,6 +55,14 @@ def test_prediction_entropy_and_share_divergence():
     logits = T([[0.0, 0.0], [log(3), 0.0]])
     assert prediction_entropy(logits).item() == approx((log(2) - 0.75 * log(0.75) - 0.25 * log(0.25)) / 2)
     assert share_divergence(logits, T([0.5, 0.5])).item() == approx(0.625 * log(1.25) + 0.375 * log(0.75), abs=1e-6)
+
+
+def test_disagreement_sharpens_its_guide_and_leaves_it_alone():
+    logits, guide = T([[log(4), 0.0]], requires_grad=True), T([[log(3), 0.0]], requires_grad=True)
+    loss = disagreement(logits, guide)
+    assert loss.item() == approx(-0.9 * log(0.8) - 0.1 * log(0.2))  # 3 to 1, squared, is 9 to 1
+    loss.backward()
+    assert guide.grad is None
 
 
 def test_smoothed_cross_entropy():
