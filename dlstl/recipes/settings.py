@@ -17,7 +17,7 @@ class Settings(BaseModel):
 
 class Net(Settings):
     backbone: str = "none"
-    """A built-in net, a timm name, or `none` for embeddings."""
+    """A built-in net such as `small` or `medium`, a timm name, or `none` for embeddings."""
     weights: str = ""
     """A .safetensors file of the timm backbone's weights, in place of the download."""
     size: tuple[Side, Side] = (224, 224)
