@@ -13,13 +13,19 @@ Size = tuple[int, int]  # height, width
 
 
 def decode(data: Data, path: str, size: Size) -> np.ndarray:
-    """One image as (height, width, 3) uint8, upright, stretched to `size`."""
-    height, width = size
+    """One row's image as (height, width, 3) uint8, upright, stretched to `size`."""
     with _opened(data, path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        # One axis at a time, because Pillow's own order, and so its rounding, changes with its version.
-        across = _as_rgb(image).resize((width, image.height), Image.Resampling.BILINEAR)
-        return np.asarray(across.resize((width, height), Image.Resampling.BILINEAR))
+        # A JPEG can be decoded at a half, quarter or eighth of its size. With twice the pixels needed, that is unseen.
+        image.draft(None, (2 * max(size), 2 * max(size)))
+        return as_pixels(image, size)
+
+
+def as_pixels(image: Image.Image, size: Size) -> np.ndarray:
+    height, width = size
+    image = _as_rgb(ImageOps.exif_transpose(image))
+    # One axis at a time, because Pillow's own order, and so its rounding, changes with its version.
+    across = image.resize((width, image.height), Image.Resampling.BILINEAR)
+    return np.asarray(across.resize((width, height), Image.Resampling.BILINEAR))
 
 
 def typical_size(data: Data, sample: int = 64) -> Size:
