@@ -13,8 +13,8 @@ import graph_peers as peers
 import numpy as np
 from measure import Measured, Prepare, apart, bytecode_cache, measure_command, measure_function
 
+from dlstl.blocks import cores
 from dlstl.graph.swap import energy
-from dlstl.metrics.blocks import cores
 
 HEADER = ("Job", "Peer", "Peer's function", "dlstl's function", "Speed-up", "Whole command", "Result")
 LABEL_COUNTS = (10, 31, 126, 751)

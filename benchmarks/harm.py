@@ -15,8 +15,6 @@ import harm_cases
 import pandas as pd
 
 import dlstl
-from dlstl.api.scoring import score_classes, search_within
-from dlstl.api.splits import scoring_rows
 from dlstl.data.cache import load_inputs
 from dlstl.data.domain import Domain
 from dlstl.data.read import read
@@ -25,6 +23,8 @@ from dlstl.engine import loop
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import Embedded, embed
 from dlstl.runs.folder import Record, Run
+from dlstl.tasks.retrieval_split import retrieval_split, score_classes
+from dlstl.tasks.splits import scoring_rows
 
 SIGNS = ["changed", "cut", "classes", "largest_class", "rejected", "clusters", "outliers", "cameras_per_cluster"]
 
@@ -40,7 +40,7 @@ def true_score(method: Method, target: Data) -> float:
         return score_classes(rows, embedded(rows).probabilities.argmax(1), method.model.spec.classes).metrics[
             "accuracy"
         ]
-    search = search_within(rows, 0)
+    search = retrieval_split(rows, 0)
     return search.score(embedded(search.query).features, embedded(search.gallery).features).metrics["map"]
 
 

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from dlstl.api.embedder import Embedder
 from dlstl.data.decode import decode, typical_size
 from dlstl.data.embeddings import write_embeddings
 from dlstl.data.read import read
 from dlstl.data.table import Data, merge
 from dlstl.engine.device import choose_device
+from dlstl.inference.predictor import Predictor
 from dlstl.models.model import Model, Spec
 from dlstl.recipes.load import defaults
 from dlstl.recipes.settings import Net
@@ -102,7 +102,7 @@ def photos(folder: Path) -> Iterator[Case]:
             model = Model(Spec(task="classify", net=Net(**defaults("photos")["model"])), pretrained=True)
             images = read(name)
             write_embeddings(
-                folder / f"{name}.npz", images, Embedder(model, choose_device("auto")).pooled(images).array
+                folder / f"{name}.npz", images, Predictor(model, choose_device("auto")).pooled(images).array
             )
         return read(folder / f"{name}.npz")
 

@@ -9,7 +9,7 @@ from itertools import permutations
 import numpy as np
 
 import dlstl
-from dlstl.methods.graph_labels import SOLVERS
+from dlstl.pseudo_labels.graph_labels import SOLVERS
 
 
 def main(*files: str) -> None:

@@ -19,20 +19,20 @@ from PIL import Image
 from torch.utils.data import DataLoader, Dataset
 from torchvision.transforms import v2
 
-from dlstl.api.configure import Wishes
-from dlstl.api.embedder import Embedder
-from dlstl.api.job import Job, plan
-from dlstl.api.stages import untrained_model
 from dlstl.data.cache import load_inputs
 from dlstl.data.domain import Domain
 from dlstl.data.table import Data
 from dlstl.engine.device import choose_device, describe, fastest_precision
 from dlstl.engine.loop import train
-from dlstl.methods.losses import supervised
+from dlstl.inference.predictor import Predictor
 from dlstl.methods.pretrain import Pretrain
 from dlstl.models.inference import embed
 from dlstl.models.model import Model
+from dlstl.pipeline.configure import Overrides
+from dlstl.pipeline.job import Job, plan
+from dlstl.pipeline.stages import untrained_model
 from dlstl.recipes.load import assignments, merged
+from dlstl.tasks.retrieve import Retrieve
 
 
 class Files(Dataset):
@@ -69,7 +69,9 @@ def conventional(job: Job, data: Data) -> tuple[float, float]:
         files = Files(data, v2.Resize(size), *changes, *tensors, v2.RandomErasing())
         for images, labels in islice(DataLoader(files, shuffle=True, **loading), steps):
             outputs = model.train()(images.to(device, non_blocking=True))
-            terms = supervised(model.source_classifier(outputs.factors), outputs.pooled, labels.to(device))
+            terms = Retrieve().source_loss(
+                model.source_classifier(outputs.factor_logits), outputs.pooled, labels.to(device), 0.1
+            )
             optimiser.zero_grad()
             torch.stack(list(terms.values())).sum().backward()
             optimiser.step()
@@ -88,7 +90,7 @@ def main(name: str, steps: int, settings: list[str], compile_mode: str | None, f
     options = merged(
         {"task": "retrieve", "pretrain": {"rounds": 2, "steps": steps, "epochs": 0}}, assignments(settings)
     )
-    job = plan(name, None, Wishes({}, options), labels=None, start=None, root=None, device=device)
+    job = plan(name, None, Overrides({}, options), labels=None, start=None, root=None, device=device)
     size, batch = job.config.model.size, job.config.pretrain.batch
     data = job.source.take(np.resize(np.random.default_rng(0).permutation(len(job.source)), steps * batch))
     their_training, their_embedding = conventional(job, data)
@@ -103,7 +105,7 @@ def main(name: str, steps: int, settings: list[str], compile_mode: str | None, f
     times = {
         "Training": (their_training, rounds("plain")[-1]),
         "Embedding from JPEG files, in a round": (their_embedding, decoding + seconds(lambda: embed(model, domain))),
-        "The same in fp32, by `embed`": (their_embedding, decoding + seconds(lambda: Embedder(model, device)(data))),
+        "The same in fp32, by `embed`": (their_embedding, decoding + seconds(lambda: Predictor(model, device)(data))),
     }
     if compile_mode:
         model.backbone.compile(mode=compile_mode)

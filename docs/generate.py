@@ -6,8 +6,8 @@ import typer
 from pydantic import BaseModel
 
 from dlstl.cli import app
-from dlstl.methods.graph_labels import GraphLabels
 from dlstl.methods.registry import METHODS
+from dlstl.pseudo_labels.graph_labels import GraphLabels
 from dlstl.recipes.load import recipe_names
 from dlstl.recipes.settings import Augment, Clustering, Net, Reranking, Schedule
 

@@ -24,7 +24,7 @@ def blocks(page):
 def test_examples_run(page, digits, cli, monkeypatch):
     quick = load.assignments(QUICK)
     monkeypatch.setattr(
-        "dlstl.api.configure.defaults",
+        "dlstl.pipeline.configure.defaults",
         lambda name: load.merged(load.defaults(name), {"when": {"cpu": quick, "cuda": quick}}),
     )
     shutil.copytree(digits[0], "photos/studio")

@@ -1,1 +1,1 @@
-"""The verbs: the only place that wires the other parts together."""
+"""The verbs."""

@@ -4,27 +4,27 @@ import time
 from pathlib import Path
 from typing import Any
 
-from dlstl.api.configure import Wishes, as_begun
-from dlstl.api.embedder import Embedder
-from dlstl.api.exhibits import exhibits
-from dlstl.api.fingerprints import default_folder, describe_data
-from dlstl.api.job import Job, Sets, plan
-from dlstl.api.outcome import predictions, score
-from dlstl.api.stages import (
+from dlstl.data.read import DataSpec
+from dlstl.data.table import COLUMNS
+from dlstl.engine.device import choose_device, describe
+from dlstl.engine.loop import collapse_of
+from dlstl.errors import InputError
+from dlstl.inference.predictor import Predictor
+from dlstl.methods.registry import method_for
+from dlstl.models.files import load_model, save_model
+from dlstl.models.model import Model, Spec
+from dlstl.pipeline.configure import Overrides, as_begun
+from dlstl.pipeline.fingerprints import default_folder, describe_data
+from dlstl.pipeline.job import Job, Sets, plan
+from dlstl.pipeline.outcome import predictions, score
+from dlstl.pipeline.report_sample import report_sample
+from dlstl.pipeline.stages import (
     adapted_model,
     prepared,
     pretrained_file,
     pretrained_model,
     untrained_model,
 )
-from dlstl.data.read import DataSpec
-from dlstl.data.table import COLUMNS
-from dlstl.engine.device import choose_device, describe
-from dlstl.engine.loop import collapse_of
-from dlstl.errors import InputError
-from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model, save_model
-from dlstl.models.model import Model, Spec
 from dlstl.progress import log
 from dlstl.recipes import load
 from dlstl.runs.atomic import write
@@ -70,10 +70,12 @@ def adapt(
         "ignore_cameras": ignore_cameras or None,
     }
     options = load.assignments({k: v for k, v in {**named, "model.backbone": backbone}.items() if v is not None})
-    wishes = Wishes(load.merged(load.recipe(recipe), _net_of(start)), load.merged(options, load.assignments(settings)))
+    overrides = Overrides(
+        load.merged(load.recipe(recipe), _net_of(start)), load.merged(options, load.assignments(settings))
+    )
     if out is not None:
-        wishes = as_begun(wishes, Run(out))
-    job = plan(source, target, wishes, labels=labels, start=start, root=data_root, device=choose_device(device))
+        overrides = as_begun(overrides, Run(out))
+    job = plan(source, target, overrides, labels=labels, start=start, root=data_root, device=choose_device(device))
     if start is not None:
         _check_start(start, job, from_run)
     _announce(job)
@@ -152,11 +154,11 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
         start = untrained_model(job)
     elif start is None or _layers(start.spec) != _layers(job.spec):
         start, earlier = pretrained_model(job, run, start)
-    before = after = Embedder(prepared(start, job.spec, job), job.device)
+    before = after = Predictor(prepared(start, job.spec, job), job.device)
     rounds: list[Record] = []
     if kind.stage == "adapt":
         model, rounds = adapted_model(start, job, run, earlier)
-        after = before if collapse_of(rounds) else Embedder(model, job.device)
+        after = before if collapse_of(rounds) else Predictor(model, job.device)
     save_model(run.model_file, after.model)
     run.write_log(earlier + rounds)
 
@@ -169,7 +171,7 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     if job.search is not None and job.split != "query/gallery":
         rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
         write(run.split_file, as_csv(COLUMNS, rows))
-    write_sample(run.sample_file, exhibits(before, after, job))
+    write_sample(run.sample_file, report_sample(before, after, job))
     result = Result(
         run=None,
         task=job.config.task,

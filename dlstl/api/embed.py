@@ -6,15 +6,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dlstl.api.features import Features, config_of
-from dlstl.api.scoring import Search
 from dlstl.data.embeddings import write_embeddings
 from dlstl.data.read import DataSpec, read
 from dlstl.errors import InputError
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
+from dlstl.inference.features import Features, config_of
 from dlstl.runs.atomic import checked_output
 from dlstl.runs.spreadsheet import as_csv
+from dlstl.tasks.retrieval_split import RetrievalSplit
 
 MAX_TOP = 2000
 
@@ -78,7 +78,7 @@ def search(
     queries = read(query, data_root, seed).split(query_split or split)
     base = read(gallery, data_root, seed).split(gallery_split or split)
     features = Features.choose(run, backbone, device, queries, base)
-    files, base_files = Search(queries, base).codes("path")
+    files, base_files = RetrievalSplit(queries, base).codes("path")
     copies = int(np.bincount(base_files[np.isin(base_files, files) & (base_files >= 0)]).max(initial=0))
     asking, asked = map(unit, features.of_both(queries, base))
     near = nearest(asking, asked, k=top + copies, device=features.device)

@@ -4,18 +4,19 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.api.features import Features
-from dlstl.api.given import row_marks
-from dlstl.api.scoring import Search, report_class_mismatch, score_classes, search_within
-from dlstl.api.splits import a_few, scoring_rows
-from dlstl.api.task import checked_task
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data
 from dlstl.errors import InputError
+from dlstl.inference.features import Features
+from dlstl.pipeline.given import row_marks
 from dlstl.recipes import load
 from dlstl.recipes.settings import Reranking
 from dlstl.runs.folder import Run
 from dlstl.runs.results import Result
+from dlstl.tasks.registry import task_named
+from dlstl.tasks.retrieval_split import RetrievalSplit, retrieval_split
+from dlstl.tasks.scores import report_class_mismatch, score_classes
+from dlstl.tasks.splits import a_few, scoring_rows
 
 
 def evaluate(
@@ -43,7 +44,7 @@ def evaluate(
     description = {} if run is None else Run.finished(run).description()
     config = description.get("config", {})
     seed = config.get("seed", 0) if seed is None else seed
-    task = checked_task(task or ("retrieve" if query is not None else config.get("task", "retrieve")))
+    task = task_named(task or ("retrieve" if query is not None else config.get("task", "retrieve"))).name
     sets = [read(spec, data_root, seed) for spec in (target, query, gallery) if spec is not None]
     ignore_cameras = ignore_cameras or config.get("ignore_cameras", False)
     sets = [data.with_column("camera", "") if ignore_cameras else data for data in sets]
@@ -64,15 +65,15 @@ def evaluate(
     else:
         rows, split = scoring_rows(sets[0], split or config.get("split"))
         rows = a_few(rows) if smoke else rows
-        embedder = Features.choose(run, backbone, device, rows).embedder
-        assert embedder is not None
+        predictor = Features.choose(run, backbone, device, rows).predictor
+        assert predictor is not None
         if given := description["data"]["target"]["given"]:
-            rows = rows.take(~np.isin(row_marks(rows, embedder.model.spec.net.size), list(given)))
-        classes = embedder.model.spec.classes
+            rows = rows.take(~np.isin(row_marks(rows, predictor.model.spec.net.size), list(given)))
+        classes = predictor.model.spec.classes
         if not set(classes) & set(rows.distinct("label")):
             raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
         report_class_mismatch(rows, classes)
-        scores = score_classes(rows, embedder.predict(embedder(rows)), classes)
+        scores = score_classes(rows, predictor.predict(predictor(rows)), classes)
     return Result(
         run=None if run is None else str(run),
         task=task,
@@ -84,13 +85,13 @@ def evaluate(
     )
 
 
-def _search(sets: list[Data], split: str | None, seed: int) -> tuple[Search, str]:
+def _search(sets: list[Data], split: str | None, seed: int) -> tuple[RetrievalSplit, str]:
     if len(sets) == 2:
-        search = Search(*(data.split(split) for data in sets))
+        search = RetrievalSplit(*(data.split(split) for data in sets))
         search.check()
         return search, split or "all"
     rows, split = scoring_rows(sets[0], split)
-    within = search_within(rows, seed)
+    within = retrieval_split(rows, seed)
     if within is None:
         raise InputError(f"{rows.name} needs two or more labels, and two images of one, to have matches to score.")
     return within, split

@@ -5,24 +5,24 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.api.features import Features, config_of
-from dlstl.api.given import Given, new_classes, only_given, read_given
-from dlstl.api.labelling import Labelling, identity_labelling, labelling
-from dlstl.api.scoring import score_classes
-from dlstl.api.splits import a_few, a_few_of_each
-from dlstl.api.task import checked_task, infer_task
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data
 from dlstl.errors import InputError, some
 from dlstl.graph.features import centre, unit
 from dlstl.graph.knn import nearest
 from dlstl.graph.vote import vote
-from dlstl.methods.graph_labels import SOLVERS, GraphLabels, label_graph
-from dlstl.methods.identities import discover
-from dlstl.methods.questions import worth_asking
+from dlstl.inference.features import Features, config_of
+from dlstl.inference.predictions import Labelling, identity_labelling, labelling
+from dlstl.pipeline.given import Given, new_classes, only_given, read_given
 from dlstl.progress import log
+from dlstl.pseudo_labels.graph_labels import SOLVERS, GraphLabels, label_graph
+from dlstl.pseudo_labels.identities import discover
+from dlstl.pseudo_labels.questions import worth_asking
 from dlstl.recipes import load
-from dlstl.recipes.settings import Clustering, Task
+from dlstl.recipes.settings import Clustering
+from dlstl.tasks.registry import infer_task, task_named
+from dlstl.tasks.scores import score_classes
+from dlstl.tasks.splits import a_few, a_few_of_each
 
 
 def transduce(
@@ -99,10 +99,10 @@ def _voters(source: Data, smoke: bool) -> Data:
     return a_few_of_each(source, source.distinct("label")) if smoke else source
 
 
-def _task(named: str | None, features: Features, source: Data | None, rows: Data, given: Given, *, asks: bool) -> Task:
+def _task(named: str | None, features: Features, source: Data | None, rows: Data, given: Given, *, asks: bool) -> str:
     if named:
-        return checked_task(named)
-    spec = features.embedder.model.spec if features.embedder else None
+        return task_named(named).name
+    spec = features.predictor.model.spec if features.predictor else None
     known = source.distinct("label") if source is not None else spec.classes if spec else ()
     if new := new_classes(given, known):
         if known:
@@ -114,11 +114,11 @@ def _task(named: str | None, features: Features, source: Data | None, rows: Data
         return features.run_task
     if asks and source is None:
         return "few-shot"
-    return infer_task([] if source is None else [source], [rows])
+    return infer_task([] if source is None else [source], [rows]).name
 
 
 def _votes(
-    features: Features, source: Data | None, rows: Data, given: Given, task: Task, options: GraphLabels
+    features: Features, source: Data | None, rows: Data, given: Given, task: str, options: GraphLabels
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """The target's unit embeddings, what is believed of each row before the graph, and the classes' names."""
     named = set(given.values())
@@ -128,8 +128,8 @@ def _votes(
         voters, embeddings = map(prepare, features.of_both(source, rows, source=True))
         near = nearest(embeddings, voters, k=options.voters, device=features.device)
         return embeddings, vote(near, source.codes("label", classes), len(classes)), classes
-    predicted = features.embedder.model.spec.classes if features.embedder else ()
-    if features.embedder and predicted and named <= set(predicted) and task == features.embedder.model.spec.task:
-        embedded = features.embedder(rows)
+    predicted = features.predictor.model.spec.classes if features.predictor else ()
+    if features.predictor and predicted and named <= set(predicted) and task == features.predictor.model.spec.task:
+        embedded = features.predictor(rows)
         return prepare(embedded.features), embedded.probabilities, list(predicted)
     return prepare(features.of(rows)), None, sorted(named)

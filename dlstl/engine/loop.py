@@ -61,7 +61,7 @@ def _start_round(method: Method, rounds: list[Record]) -> Signs:
     signs = method.start_round(len(rounds), rng)
     if not processes.agree(zlib.crc32(_summary(signs).encode())):
         raise RunError("The processes labelled the target differently. Give all the same kind of device and versions.")
-    return signs | method.verdict([*(entry["signs"] for entry in rounds), signs])
+    return signs | method.stop_reason([*(entry["signs"] for entry in rounds), signs])
 
 
 def _summary(figures: Record) -> str:

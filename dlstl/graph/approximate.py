@@ -8,9 +8,9 @@ import logging
 
 import numpy as np
 
+from dlstl.blocks import blocks, for_blocks
 from dlstl.graph.exact import Found, search_float32
 from dlstl.graph.heaps import Heaps, pack, unpack
-from dlstl.metrics.blocks import blocks, for_blocks
 
 log = logging.getLogger("dlstl")
 

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlstl.array_checks import checked_codes
+from dlstl.blocks import map_blocks
 from dlstl.errors import InputError
 from dlstl.graph.dbscan import dbscan
 from dlstl.graph.encoding import BLOCK_ROWS, encode, encode_by_camera
 from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
-from dlstl.metrics.blocks import map_blocks
-from dlstl.metrics.checks import checked_codes
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
+from dlstl.blocks import for_blocks, map_blocks
 from dlstl.graph.knn import nearest
-from dlstl.metrics.blocks import for_blocks, map_blocks
 
 BLOCK_ROWS = 1024
 

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 from numba import njit
 
+from dlstl.blocks import blocks, for_blocks
 from dlstl.graph.heaps import Heaps, pack, unpack
-from dlstl.metrics.blocks import blocks, for_blocks
 
 TILE = 2048
 BFLOAT16_ROUNDING = 2.0**-8  # the largest relative error of rounding to 8 significant bits

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dlstl.metrics.checks import checked_codes, checked_matrix
+from dlstl.array_checks import checked_codes, checked_matrix
 
 SMALLEST_GROUP = 8  # the mean of fewer rows says more about what they show than about their camera
 

@@ -7,9 +7,9 @@ from functools import cache
 
 import numpy as np
 
+from dlstl.blocks import blocks
 from dlstl.graph.exact import Found
 from dlstl.graph.heaps import pack, unpack
-from dlstl.metrics.blocks import blocks
 
 log = logging.getLogger("dlstl")
 

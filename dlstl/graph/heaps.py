@@ -7,7 +7,7 @@ orders candidates, and equal similarities go to the lower row whatever the order
 import numpy as np
 from numba import njit
 
-from dlstl.metrics.blocks import for_blocks
+from dlstl.blocks import for_blocks
 
 LOW = 0xFFFFFFFF
 MAGNITUDE = 0x7FFFFFFF

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlstl.array_checks import checked_matrix, checked_pair
 from dlstl.errors import InputError
 from dlstl.graph import gpu
 from dlstl.graph.approximate import search_inverted_file
 from dlstl.graph.exact import Found, bfloat16_pays, search_bfloat16, search_float32
-from dlstl.metrics.checks import checked_matrix, checked_pair
 
 log = logging.getLogger("dlstl")
 

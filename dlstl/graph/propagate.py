@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
+from dlstl.array_checks import checked_codes, checked_matrix
+from dlstl.blocks import for_blocks
 from dlstl.errors import InputError
 from dlstl.graph.knn import Neighbours, check_graph
-from dlstl.metrics.blocks import for_blocks
-from dlstl.metrics.checks import checked_codes, checked_matrix
 
 RESIDUAL = 1e-4  # conjugate gradients stop at this share of the first residual
 MOST_ITERATIONS = 1000

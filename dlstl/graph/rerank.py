@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from dlstl.array_checks import checked_pair
+from dlstl.blocks import for_blocks
 from dlstl.errors import InputError
 from dlstl.graph.encoding import encode
 from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
 from dlstl.graph.knn import nearest
-from dlstl.metrics.blocks import for_blocks
-from dlstl.metrics.checks import checked_pair
 from dlstl.metrics.retrieval import Similarities
 
 SCOUTS = 256

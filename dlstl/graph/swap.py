@@ -7,10 +7,10 @@ improves are labels that no α-β swap improves.
 import numpy as np
 from numba import njit
 
+from dlstl.array_checks import checked_matrix
 from dlstl.errors import InputError
 from dlstl.graph.knn import Neighbours, check_graph
 from dlstl.graph.mincut import TOLERANCE, Network, best_move, network
-from dlstl.metrics.checks import checked_matrix
 
 
 def transduce(votes: np.ndarray, neighbours: Neighbours, *, smoothness: float, reject_cost: float | None) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from dlstl.array_checks import checked_codes
 from dlstl.errors import InputError
 from dlstl.graph.knn import Neighbours
-from dlstl.metrics.checks import checked_codes
 
 
 def vote(neighbours: Neighbours, labels: np.ndarray, n_classes: int) -> np.ndarray:

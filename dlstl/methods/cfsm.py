@@ -17,11 +17,11 @@ from dlstl.data.domain import Domain
 from dlstl.data.samplers import shuffled
 from dlstl.graph.features import centre
 from dlstl.graph.knn import nearest
-from dlstl.methods.class_shares import expected_shares
-from dlstl.methods.losses import prediction_entropy, share_divergence
+from dlstl.methods.losses import prediction_entropy, prior_divergence
 from dlstl.methods.method import Method, Signs
-from dlstl.models.inference import calibrate, embed, gather
+from dlstl.models.inference import embed, gather, update_bn_stats
 from dlstl.models.model import Model, Outputs
+from dlstl.pseudo_labels.class_prior import estimate_class_prior
 from dlstl.recipes.settings import Config, Neighbourhood, Settings, Share
 
 # The terms that each of the paper's baselines and ablations trains on. `target` is the unlabelled target.
@@ -97,12 +97,14 @@ class CFSM(Method):
             pool = np.union1d(
                 rng.permutation(len(self.target))[: self.options.pool], np.flatnonzero(self.target.labels >= 0)
             )
-            calibrate(self.model, self.target, rng)
+            update_bn_stats(self.model, self.target, rng)
             if self.options.groups:
                 self.targets = self._neighbourhoods(pool, rng)
             if self.config.task == "classify" and "spread" in self.terms and self.options.spread:
                 embedded = embed(self.model, self.target, rng.permutation(pool)[:5000])
-                self.shares = self.tensor(expected_shares(embedded.features, embedded.probabilities, str(self.device)))
+                self.shares = self.tensor(
+                    estimate_class_prior(embedded.features, embedded.probabilities, str(self.device))
+                )
         if "weights" not in self.memory:
             self.memory["weights"] = self._weights()
         return dict(zip(("beta_m", "beta_c"), self.memory["weights"].tolist(), strict=True))
@@ -132,7 +134,7 @@ class CFSM(Method):
 
     def _guide(self, outputs: Outputs) -> Tensor:
         """What the graph is built on."""
-        return outputs.embedding if "classic_graph" in self.terms else outputs.factors.sigmoid()
+        return outputs.embedding if "classic_graph" in self.terms else outputs.factor_logits.sigmoid()
 
     def _weights(self) -> np.ndarray:
         """β_M and β_C. For `auto`, a few batches show what brings each term to the supervised loss's size."""
@@ -167,15 +169,19 @@ class CFSM(Method):
         source, both = self._forward(source_rows, rows)
         supervised = self.source_loss(source, source_rows) if len(source_rows) else {}
         on_target = {}
-        if self.config.task != "retrieve" and len(both.factors):
+        if self.config.task != "retrieve" and len(both.factor_logits):
             logits, given_logits = self.model.classify(both).split([len(target_rows), len(given_rows)])
             if len(given_rows):
                 supervised["given"] = F.cross_entropy(given_logits, self.tensor(self.target.labels[given_rows]))
             if self.config.task == "classify" and len(target_rows):
                 on_target["target_entropy"] = options.target_entropy * prediction_entropy(logits)
                 if "spread" in self.terms and options.spread:
-                    on_target["spread"] = options.spread * share_divergence(logits, self.shares)
-        return supervised, on_target, *self._regularisers([half for half in (source, both) if len(half.factors)], rows)
+                    on_target["spread"] = options.spread * prior_divergence(logits, self.shares)
+        return (
+            supervised,
+            on_target,
+            *self._regularisers([half for half in (source, both) if len(half.factor_logits)], rows),
+        )
 
     def _forward(self, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[Outputs, Outputs]:
         halves = [(self.source, source_rows), (self.target, target_rows)]
@@ -190,9 +196,9 @@ class CFSM(Method):
         def joined(parts: list[Tensor]) -> Tensor:
             return torch.cat([F.normalize(part - part.mean(0)) if self.options.normalise else part for part in parts])
 
-        logits = torch.cat([half.factors for half in halves])
+        logits = torch.cat([half.factor_logits for half in halves])
         features = joined([half.embedding for half in halves])
-        factors = joined([half.factors.sigmoid() for half in halves])
+        factors = joined([half.factor_logits.sigmoid() for half in halves])
         by_beta_m = {}
         if self.terms & {"graph", "classic_graph"}:
             guides, smoothed = (factors, features) if "graph" in self.terms else (features, factors)

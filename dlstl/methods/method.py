@@ -10,11 +10,10 @@ from torch import Tensor, nn
 
 from dlstl.data.augment import augment
 from dlstl.data.domain import Domain, to_device
-from dlstl.data.samplers import by_identity, shuffled
-from dlstl.methods.losses import supervised
-from dlstl.models.inference import calibrate
+from dlstl.models.inference import update_bn_stats
 from dlstl.models.model import Model, Outputs, Spec
 from dlstl.recipes.settings import Augment, Config, Settings
+from dlstl.tasks.registry import task_named
 
 Signs = dict[str, Any]
 
@@ -33,7 +32,7 @@ class Method:
         self.options: Any = self.Options(**config.method if self.stage == "adapt" else {})
         self.schedule = config.adapt if self.stage == "adapt" else config.pretrain
         self.seed = config.seed if self.stage == "adapt" else config.pretrain_seed
-        self.device = target.device
+        self.task, self.device = task_named(config.task), target.device
         self.trained: nn.Module = model  # with any layers that only training needs
         self.memory: dict[str, np.ndarray] = {}  # all else that outlives a round
 
@@ -62,7 +61,7 @@ class Method:
         """Label the target and set up the round's batches. Returns label-free signs of progress."""
         return {}
 
-    def verdict(self, history: list[Signs]) -> Signs:
+    def stop_reason(self, history: list[Signs]) -> Signs:
         """What every round's signs so far call for: nothing, or the reason to stop, as `settled` or `collapsed`."""
         return {}
 
@@ -71,9 +70,9 @@ class Method:
         raise NotImplementedError
 
     def finish(self, rng: Generator) -> None:
-        calibrate(self.model, self.target, rng)
+        update_bn_stats(self.model, self.target, rng)
 
-    def see(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Outputs:
+    def forward_augmented(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Outputs:
         return self.model(self.augmented(domain, rows, strong=strong), source=domain is self.source)
 
     def augmented(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
@@ -86,11 +85,8 @@ class Method:
         return to_device(array, self.device)
 
     def source_batches(self, rng: Generator) -> Iterator[np.ndarray]:
-        source, schedule = self.source, self.schedule
-        if self.config.task == "retrieve":
-            return by_identity(source.labels, source.cameras, schedule.batch, schedule.instances, rng)
-        return shuffled(np.arange(len(source)), schedule.batch, rng)
+        return self.task.source_batches(self.source.labels, self.source.cameras, self.schedule, rng)
 
     def source_loss(self, outputs: Outputs, rows: np.ndarray) -> dict[str, Tensor]:
-        logits, labels = self.model.source_classifier(outputs.factors), self.tensor(self.source.labels[rows])
-        return supervised(logits, outputs.pooled if self.config.task == "retrieve" else None, labels)
+        logits, labels = self.model.source_classifier(outputs.factor_logits), self.tensor(self.source.labels[rows])
+        return self.task.source_loss(logits, outputs.pooled, labels, smoothing=0.1)

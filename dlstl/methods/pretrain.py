@@ -17,4 +17,4 @@ class Pretrain(Method):
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         rows = next(self.batches)
-        return self.source_loss(self.see(self.source, rows), rows)
+        return self.source_loss(self.forward_augmented(self.source, rows), rows)

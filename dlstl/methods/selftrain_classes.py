@@ -12,12 +12,12 @@ from dlstl.data.samplers import shuffled, weighted
 from dlstl.graph.features import centre
 from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import poisson, smooth
-from dlstl.methods.class_shares import cut_share, evened, evenness_of
-from dlstl.methods.graph_labels import class_graph
-from dlstl.methods.losses import disagreement, prediction_entropy, share_divergence
+from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
 from dlstl.methods.method import Method, Signs
-from dlstl.methods.verdicts import verdict_on_classes
-from dlstl.models.inference import calibrate, embed
+from dlstl.methods.stopping import stop_reason_for_classes
+from dlstl.models.inference import embed, update_bn_stats
+from dlstl.pseudo_labels.class_prior import cut_share, evenness_of, sinkhorn_balance
+from dlstl.pseudo_labels.graph_labels import class_graph
 from dlstl.recipes.settings import Augment, Neighbourhood, Settings, Share
 
 _ENOUGH = 10  # target images for each class
@@ -50,12 +50,12 @@ class SelfTrainClasses(Method):
         options, batch = self.options, self.schedule.batch
         given = self.target.labels >= 0
         rows = np.union1d(rng.permutation(len(self.target))[: options.pool], np.flatnonzero(given))
-        beliefs, graph = self._beliefs(rows, index, rng)
-        labels = np.where(given[rows], self.target.labels[rows], beliefs.argmax(1))
+        smoothed, graph = self._probabilities(rows, index, rng)
+        labels = np.where(given[rows], self.target.labels[rows], smoothed.argmax(1))
         share = np.interp(index, [0, max(1, self.schedule.rounds - 1)], [options.keep_first, options.keep_last])
-        kept = surest_of_each_class(labels, beliefs.max(1), float(share)) | given[rows]
+        kept = surest_of_each_class(labels, smoothed.max(1), float(share)) | given[rows]
 
-        shares = np.bincount(labels, minlength=beliefs.shape[1]) / len(rows)
+        shares = np.bincount(labels, minlength=smoothed.shape[1]) / len(rows)
         self.shares = self.tensor((shares + 1e-3).astype(np.float32))
         self.labels = np.full(len(self.target), -1)
         self.labels[rows] = labels
@@ -79,11 +79,11 @@ class SelfTrainClasses(Method):
             "search": graph.search,
         }
 
-    def _beliefs(self, rows: np.ndarray, index: int, rng: Generator) -> tuple[np.ndarray, Neighbours]:
+    def _probabilities(self, rows: np.ndarray, index: int, rng: Generator) -> tuple[np.ndarray, Neighbours]:
         """Class probabilities after the graph has had its say."""
         options, first = self.options, index == 0
         as_source = embed(self.model, self.target, rows) if first and self.config.task == "classify" else None
-        calibrate(self.model, self.target, rng)
+        update_bn_stats(self.model, self.target, rng)
         embedded = embed(self.model, self.target, rows)
         graph = class_graph(
             centre(embedded.features), options.neighbours, len(self.model.spec.classes), str(self.device)
@@ -93,15 +93,15 @@ class SelfTrainClasses(Method):
             return smooth(probabilities, graph, strength=options.smoothing * self._evidence(), steps=25)
 
         if first and self.config.task == "few-shot":
-            beliefs = poisson(graph, self.target.labels[rows], len(self.model.spec.classes))
+            smoothed = poisson(graph, self.target.labels[rows], len(self.model.spec.classes))
         else:
-            beliefs = spread(embedded.probabilities)
+            smoothed = spread(embedded.probabilities)
         if first:  # later, the features have been trained to agree with the answer
-            self.memory["evenness"] = np.array(evenness_of(beliefs, graph))
+            self.memory["evenness"] = np.array(evenness_of(smoothed, graph))
         evenness = self._evenness(index)
         if as_source is not None:  # an uneven target's own statistics hold its classes as well as its domain
-            beliefs = evenness * beliefs + (1 - evenness) * spread(as_source.probabilities)
-        return spread(evened(beliefs, evenness)), graph
+            smoothed = evenness * smoothed + (1 - evenness) * spread(as_source.probabilities)
+        return spread(sinkhorn_balance(smoothed, evenness)), graph
 
     def _evidence(self) -> float:
         """Below 1 where classes have so few images that neighbours are often of another, and each mistake counts."""
@@ -118,8 +118,8 @@ class SelfTrainClasses(Method):
         self.memory["labels"] = self.labels
         return {"changed": float((before != labels)[before >= 0].mean())} if (before >= 0).any() else {}
 
-    def verdict(self, history: list[Signs]) -> Signs:
-        return verdict_on_classes(history)
+    def stop_reason(self, history: list[Signs]) -> Signs:
+        return stop_reason_for_classes(history)
 
     def augmentation(self, domain: Domain) -> Augment:
         settings = self.config.augment
@@ -127,18 +127,20 @@ class SelfTrainClasses(Method):
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         options, rows = self.options, next(self.sources)
-        terms = self.source_loss(self.see(self.source, rows), rows)
+        terms = self.source_loss(self.forward_augmented(self.source, rows), rows)
         rows = next(self.labelled)
         free = next(self.unlabelled) if options.entropy or options.consistency else rows[:0]
-        logits = self.model.classify(self.see(self.target, np.r_[rows, free] if options.consistency else rows))
+        logits = self.model.classify(
+            self.forward_augmented(self.target, np.r_[rows, free] if options.consistency else rows)
+        )
         weight, labels = self._evidence() ** 2, self.tensor(self.labels[rows])
         terms["target"] = weight * F.cross_entropy(logits[: len(rows)], labels, label_smoothing=0.1)
         if len(free):
-            weak = self.model.classify(self.see(self.target, free, strong=False))
-            entropy = prediction_entropy(weak) + share_divergence(weak, self.shares)
+            weak = self.model.classify(self.forward_augmented(self.target, free, strong=False))
+            entropy = prediction_entropy(weak) + prior_divergence(weak, self.shares)
             terms["entropy"] = weight * options.entropy * entropy
             if options.consistency:
-                terms["consistency"] = weight * options.consistency * disagreement(logits[len(rows) :], weak)
+                terms["consistency"] = weight * options.consistency * consistency_loss(logits[len(rows) :], weak)
         return terms
 
 

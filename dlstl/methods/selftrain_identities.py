@@ -9,10 +9,10 @@ from torch import Tensor
 
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
-from dlstl.methods.identities import ROWS_PER_NEIGHBOUR, discover
 from dlstl.methods.method import Method, Signs
-from dlstl.methods.verdicts import pairs_changed, verdict_on_identities
-from dlstl.models.inference import calibrate, embed
+from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
+from dlstl.models.inference import embed, update_bn_stats
+from dlstl.pseudo_labels.identities import ROWS_PER_NEIGHBOUR, discover
 from dlstl.recipes.settings import Clustering, Share
 
 _GROWING_ROUNDS = 7
@@ -38,7 +38,7 @@ class SelfTrainIdentities(Method):
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
-        calibrate(self.model, self.target, rng)
+        update_bn_stats(self.model, self.target, rng)
         features = embed(self.model, self.target).features
         found, k1 = discover(features, cameras, self.options, str(self.device), self._most_k1(index))
         self.memory["k1"] = np.array(max(k1, int(self.memory.get("k1", 0))))
@@ -78,14 +78,14 @@ class SelfTrainIdentities(Method):
         both = (before >= 0) & (self.labels >= 0)
         return {"changed": pairs_changed(before[both], self.labels[both])} if both.any() else {}
 
-    def verdict(self, history: list[Signs]) -> Signs:
-        return verdict_on_identities(history)
+    def stop_reason(self, history: list[Signs]) -> Signs:
+        return stop_reason_for_identities(history)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         self._move_centres()
         options, rows = self.options, next(self.batches)
         labels, views = self.tensor(self.labels[rows]), self.tensor(self.views[rows])
-        features = F.normalize(self.see(self.target, rows).embedding)
+        features = F.normalize(self.forward_augmented(self.target, rows).embedding)
         terms = {"cluster": F.cross_entropy(features @ self.centres.T / options.temperature, labels)}
         if options.cameras and len(self.view_centres) > len(self.centres):
             logits = features @ self.view_centres.T / options.camera_temperature
@@ -98,7 +98,10 @@ class SelfTrainIdentities(Method):
         self.last_batch = features.detach(), labels, views
         if options.source:
             rows = next(self.sources)
-            terms |= {k: options.source * v for k, v in self.source_loss(self.see(self.source, rows), rows).items()}
+            terms |= {
+                k: options.source * v
+                for k, v in self.source_loss(self.forward_augmented(self.source, rows), rows).items()
+            }
         return terms
 
     def _move_centres(self) -> None:

@@ -19,7 +19,7 @@ from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
 from dlstl.graph.vote import vote
 from dlstl.methods.method import Method, Signs
-from dlstl.models.inference import calibrate, embed
+from dlstl.models.inference import embed, update_bn_stats
 from dlstl.models.model import Model, Spec
 from dlstl.recipes.settings import Config, Neighbourhood, Transduction
 
@@ -108,7 +108,7 @@ class Transductive(Method):
         return _Batch(source, target, *(self.tensor(array.astype(np.int64)) for array in numbers))
 
     def _embedded(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
-        embedding = self.see(domain, rows, strong=strong).embedding
+        embedding = self.forward_augmented(domain, rows, strong=strong).embedding
         return F.normalize(embedding) if self.options.normalise else embedding
 
     def loss(self, progress: float) -> dict[str, Tensor]:
@@ -126,7 +126,7 @@ class Transductive(Method):
     def finish(self, rng: Generator) -> None:
         """Keep source embeddings, made under the source's own statistics, for the finished model to vote with."""
         as_source = copy.deepcopy(self.model)
-        calibrate(as_source, self.source, rng)
+        update_bn_stats(as_source, self.source, rng)
         rows = np.sort(rng.permutation(len(self.source))[:_REFERENCES])
         self.model.references.copy_(self.tensor(embed(as_source, self.source, rows, source=True).features))
         self.model.reference_labels.copy_(self.tensor(self.source.labels[rows]))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dlstl.array_checks import checked_codes
 from dlstl.errors import InputError
-from dlstl.metrics.checks import checked_codes
 
 
 @dataclass(frozen=True)

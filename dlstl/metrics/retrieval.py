@@ -9,9 +9,9 @@ from typing import TypedDict, Unpack
 
 import numpy as np
 
+from dlstl.array_checks import checked_codes, checked_pair
+from dlstl.blocks import blocks, for_blocks
 from dlstl.errors import InputError
-from dlstl.metrics.blocks import blocks, for_blocks
-from dlstl.metrics.checks import checked_codes, checked_pair
 from dlstl.metrics.ranks import candidates, rank_matches
 
 Similarities = Callable[[slice], np.ndarray]

@@ -25,7 +25,7 @@ class Embedded:
     probabilities: np.ndarray  # (N, C) over the model's classes; C is 0 for retrieval
 
 
-def answers(model: Model, batch: Tensor, *, source: bool = False) -> tuple[Tensor, Tensor]:
+def predict(model: Model, batch: Tensor, *, source: bool = False) -> tuple[Tensor, Tensor]:
     """Unit embeddings and class probabilities: all that a finished model says of an image."""
     outputs = model(batch, source=source)
     features = F.normalize(outputs.embedding)
@@ -33,7 +33,7 @@ def answers(model: Model, batch: Tensor, *, source: bool = False) -> tuple[Tenso
 
 
 def embed(model: Model, domain: Domain, rows: np.ndarray | None = None, *, source: bool = False) -> Embedded:
-    joined = gather(model, domain, lambda batch: torch.cat(answers(model, batch, source=source), dim=1), rows)
+    joined = gather(model, domain, lambda batch: torch.cat(predict(model, batch, source=source), dim=1), rows)
     split = joined.shape[1] - len(model.spec.classes)
     return Embedded(np.ascontiguousarray(joined[:, :split]), joined[:, split:].copy())
 
@@ -84,7 +84,7 @@ def full_precision(model: Model) -> Iterator[None]:
         model.precision, torch.backends.cudnn.allow_tf32 = reduced, tf32
 
 
-def calibrate(model: Model, domain: Domain, rng: Generator) -> None:
+def update_bn_stats(model: Model, domain: Domain, rng: Generator) -> None:
     """Set BatchNorm's statistics to those of this domain's images, without augmentation."""
     # Embeddings do not pass through the backbone, whose own statistics `update_bn` would wipe.
     layers, most, group = (model.neck, 16_384, 16_384) if domain.inputs.ndim == 2 else (model, 1024, 128)

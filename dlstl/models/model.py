@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from dlstl.errors import InputError
 from dlstl.models.backbones import build_backbone
 from dlstl.models.sharing import shared_pass
-from dlstl.recipes.settings import Net, Settings, Task, Transduction
+from dlstl.recipes.settings import Net, Settings, Transduction
+from dlstl.tasks.registry import task_named
 
 
 class Spec(Settings):
     """Enough to build the model again. It is saved with the weights."""
 
-    task: Task
+    task: str
     net: Net
     width: PositiveInt | None = None  # of the embeddings read, where there is no backbone
     source_classes: tuple[str, ...] = ()
@@ -28,13 +29,13 @@ class Spec(Settings):
     @property
     def classes(self) -> tuple[str, ...]:
         """The names of what the model predicts; none for retrieval."""
-        return () if self.task == "retrieve" else self.target_classes or self.source_classes
+        return task_named(self.task).classes(self.source_classes, self.target_classes)
 
 
 class Outputs(NamedTuple):
     pooled: Tensor  # the backbone's output, (B, D)
     embedding: Tensor  # after the neck, (B, D)
-    factors: Tensor  # what the classifiers read: CFSM's z, or else the embedding
+    factor_logits: Tensor  # what the classifiers read: CFSM's z, or else the embedding
 
 
 class Model(nn.Module):
@@ -73,7 +74,7 @@ class Model(nn.Module):
 
     def classify(self, outputs: Outputs) -> Tensor:
         """Logits over `spec.classes`."""
-        return (self.target_classifier if self.spec.target_classes else self.source_classifier)(outputs.factors)
+        return (self.target_classifier if self.spec.target_classes else self.source_classifier)(outputs.factor_logits)
 
     def probabilities(self, outputs: Outputs) -> Tensor:
         """(B, classes): the classifier's softmax, or each class's share of the nearest references."""
@@ -83,7 +84,7 @@ class Model(nn.Module):
         return F.one_hot(self.reference_labels[voters.indices], len(self.spec.classes)).float().mean(1)
 
 
-def grown(model: Model, spec: Spec) -> Model:
+def load_matching_weights(model: Model, spec: Spec) -> Model:
     """A new model to `spec`, with every weight of `model` that has a place in it."""
     new = Model(spec, pretrained=False)
     places = new.state_dict()

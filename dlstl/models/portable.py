@@ -4,14 +4,14 @@ import torch
 from torch import Tensor, nn
 
 from dlstl.data.domain import as_images
-from dlstl.models.inference import answers
+from dlstl.models.inference import predict
 from dlstl.models.model import Model
 
 _FIXED_POINT = 2.0**22  # Pillow rounds its filter's weights to this many parts
 
 
 class Portable(nn.Module):
-    """From (B, H, W, 3) uint8 RGB images of any size, or (B, D) embeddings, to what `answers` gives."""
+    """From (B, H, W, 3) uint8 RGB images of any size, or (B, D) embeddings, to what `predict` gives."""
 
     def __init__(self, model: Model) -> None:
         super().__init__()
@@ -20,7 +20,7 @@ class Portable(nn.Module):
     def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
         if batch.ndim == 4:
             batch = as_images(resized(batch, self.model.spec.net.size))
-        features, probabilities = answers(self.model, batch)
+        features, probabilities = predict(self.model, batch)
         return (features, probabilities) if self.model.spec.classes else (features,)
 
 

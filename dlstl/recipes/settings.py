@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-Task = Literal["classify", "few-shot", "retrieve"]
 Share = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Side = Annotated[int, Field(ge=16, le=2048)]
@@ -139,7 +138,7 @@ class Transduction(Settings):
 class Config(Settings):
     """Everything, apart from the data, that decides a run's result."""
 
-    task: Task
+    task: str
     seed: Seed = 0
     pretrain_seed: Seed = 0
     shots: NonNegativeInt = 0

@@ -74,7 +74,7 @@ def test_the_same_call_returns_the_run_and_another_never_overwrites_it(run, digi
 
 
 def test_pretraining_is_reused_and_equals_starting_from_a_run(run, digits, monkeypatch):
-    monkeypatch.delattr("dlstl.api.stages.Pretrain")
+    monkeypatch.delattr("dlstl.pipeline.stages.Pretrain")
     start = dlstl.pretrain(digits[0], task="classify", settings=QUICK, device="cpu")
     assert same_weights(run.run, dlstl.adapt(*digits, from_run=start.run, settings=QUICK, device="cpu").run)
     assert dlstl.evaluate(start.run, target=digits[1], device="cpu").metrics == run.source_only

@@ -3,14 +3,14 @@
 import numpy as np
 import pytest
 
-from dlstl.api.configure import Wishes, configure
 from dlstl.data.read import read
+from dlstl.pipeline.configure import Overrides, configure
 
 
 def chosen(digits, rows, task, method):
     source, target = map(read, digits)
     source = source.take(np.arange(rows) % len(source))
-    return configure(Wishes({}, {"method_name": method}), task, source, target, "cpu")
+    return configure(Overrides({}, {"method_name": method}), task, source, target, "cpu")
 
 
 @pytest.mark.parametrize(

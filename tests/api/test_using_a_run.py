@@ -87,7 +87,7 @@ def test_a_file_does_not_match_itself_through_a_link(run, digits):
 def test_an_unfinished_run_of_an_earlier_release_goes_on_with_its_own_settings(monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1-unfinished", ".", dirs_exist_ok=True)
     begun = Run("run").log()
-    monkeypatch.setattr("dlstl.api.configure.defaults", lambda _: {"adapt": {"rounds": 1}})
+    monkeypatch.setattr("dlstl.pipeline.configure.defaults", lambda _: {"adapt": {"rounds": 1}})
     with pytest.raises(dlstl.InputError, match="seed was 0, now 1"):
         dlstl.adapt("source.npz", "target.npz", out="run", seed=1)
     result = dlstl.adapt("source.npz", "target.npz", out="run", settings={"pretrain.steps": 60})

@@ -11,12 +11,14 @@ from dlstl.engine.steps import learning_rate
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
 from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss
-from dlstl.methods.class_shares import evened, evenness_of
-from dlstl.methods.losses import disagreement, hard_triplet, prediction_entropy, share_divergence, supervised
+from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
 from dlstl.methods.selftrain_classes import surest_of_each_class
 from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
+from dlstl.pseudo_labels.class_prior import evenness_of, sinkhorn_balance
 from dlstl.recipes.settings import Schedule
+from dlstl.tasks.classify import Classify
+from dlstl.tasks.retrieve import hard_triplet
 
 T = torch.tensor
 
@@ -54,19 +56,19 @@ def test_reconstruction():
 def test_prediction_entropy_and_share_divergence():
     logits = T([[0.0, 0.0], [log(3), 0.0]])
     assert prediction_entropy(logits).item() == approx((log(2) - 0.75 * log(0.75) - 0.25 * log(0.25)) / 2)
-    assert share_divergence(logits, T([0.5, 0.5])).item() == approx(0.625 * log(1.25) + 0.375 * log(0.75), abs=1e-6)
+    assert prior_divergence(logits, T([0.5, 0.5])).item() == approx(0.625 * log(1.25) + 0.375 * log(0.75), abs=1e-6)
 
 
 def test_disagreement_sharpens_its_guide_and_leaves_it_alone():
     logits, guide = T([[log(4), 0.0]], requires_grad=True), T([[log(3), 0.0]], requires_grad=True)
-    loss = disagreement(logits, guide)
+    loss = consistency_loss(logits, guide)
     assert loss.item() == approx(-0.9 * log(0.8) - 0.1 * log(0.2))  # 3 to 1, squared, is 9 to 1
     loss.backward()
     assert guide.grad is None
 
 
 def test_smoothed_cross_entropy():
-    loss = supervised(T([[log(3), 0.0]]), None, T([0]))["source"]
+    loss = Classify().source_loss(T([[log(3), 0.0]]), None, T([0]), 0.1)["source"]
     assert loss.item() == approx(-0.95 * log(0.75) - 0.05 * log(0.25))
 
 
@@ -107,7 +109,7 @@ def test_a_biased_classifier_is_told_from_uneven_classes(sizes, bias, expected):
     probabilities = np.stack([sureness, 1 - sureness], 1)
     evenness = evenness_of(probabilities, nearest(features, k=10))
     assert evenness == expected
-    assert (evened(probabilities, evenness).argmax(1) == truth).all()
+    assert (sinkhorn_balance(probabilities, evenness).argmax(1) == truth).all()
 
 
 def test_the_rate_rises_holds_and_falls():

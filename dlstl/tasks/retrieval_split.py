@@ -1,35 +1,24 @@
-"""Scoring against the target's own labels. Training never imports this."""
+"""Queries and their gallery, and how their ranking is scored."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from functools import cache
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dlstl.api.splits import a_few_of_each, queries_and_gallery
 from dlstl.data.table import Data
-from dlstl.errors import InputError, some
+from dlstl.errors import InputError
 from dlstl.graph.features import unit
 from dlstl.graph.rerank import reranked
-from dlstl.metrics.classification import score_classification
 from dlstl.metrics.retrieval import Protocol, scorable, score_retrieval, score_similarities
-from dlstl.progress import log
 from dlstl.recipes.settings import Reranking
-
-_LARGEST_CONFUSION = 200  # classes; a larger matrix is too large to read or to keep
-
-
-@dataclass(frozen=True)
-class Scores:
-    metrics: dict[str, float] | None = None
-    details: dict[str, Any] = field(default_factory=dict)
+from dlstl.tasks.scores import Scores
+from dlstl.tasks.splits import a_few_of_each, queries_and_gallery
 
 
 @dataclass(frozen=True)
-class Search:
+class RetrievalSplit:
     """Queries, and the gallery that they are ranked against."""
 
     query: Data
@@ -70,11 +59,11 @@ class Search:
                 )
         raise InputError(f"No query in {self.query.name} has another image with its label in {self.gallery.name}.")
 
-    def smaller(self) -> "Search":
+    def smaller(self) -> "RetrievalSplit":
         """A few identities that can be scored, for a smoke run."""
         usable = self.query.take(scorable(*self.codes("label"), **self.protocol()))
         labels = usable.distinct("label")[:6]
-        return Search(a_few_of_each(usable, labels, 1), a_few_of_each(self.gallery, labels, 2))
+        return RetrievalSplit(a_few_of_each(usable, labels, 1), a_few_of_each(self.gallery, labels, 2))
 
     def score(
         self, query: np.ndarray, gallery: np.ndarray, *, rerank: Reranking | None = None, device: str = "cpu"
@@ -91,36 +80,10 @@ class Search:
         return Scores(metrics, details)
 
 
-def search_within(rows: Data, seed: int) -> Search | None:
+def retrieval_split(rows: Data, seed: int) -> RetrievalSplit | None:
     """The search that scores these rows, or None if they have no labels to score by."""
-    search = Search(*queries_and_gallery(rows, seed))
+    search = RetrievalSplit(*queries_and_gallery(rows, seed))
     if not search.query.distinct("label") or len(set(rows.column("label"))) < 2:
         return None
     search.check()
     return search
-
-
-def report_class_mismatch(rows: Data, classes: Sequence[str]) -> None:
-    present = set(rows.distinct("label"))
-    if absent := [name for name in classes if present and name not in present]:
-        log.info("%s has no labelled image of: %s", rows.name, some(absent))
-    if unknown := sorted(present - set(classes)):
-        log.info("The model has no class for these labels of %s, which count as wrong: %s", rows.name, some(unknown))
-
-
-def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
-    """Classes are matched by name. `predicted` holds places in `classes`, or -1."""
-    present = rows.distinct("label")
-    unknown = sorted(set(present) - set(classes))
-    if len(unknown) == len(present):
-        return Scores()
-    names = [*classes, *unknown]
-    scores = score_classification(rows.codes("label", names), predicted, len(names))
-    details: dict[str, Any] = {
-        "images": scores.rows,
-        "only_in_source": sorted(set(classes) - set(present)),
-        "only_in_target": unknown,
-    }
-    if len(names) <= _LARGEST_CONFUSION:
-        details |= {"classes": names, "confusion": scores.confusion.tolist()}
-    return Scores({"accuracy": scores.accuracy, "mean_class_accuracy": scores.mean_class_accuracy}, details)

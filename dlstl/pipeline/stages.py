@@ -5,19 +5,19 @@ from pathlib import Path
 import torch
 import torch.nn.functional as F
 
-from dlstl.api.embedder import Embedder
-from dlstl.api.fingerprints import fingerprint, given_weights
-from dlstl.api.job import Job
 from dlstl.data.cache import cache_folder, digest_of, load_inputs
 from dlstl.data.domain import Domain
 from dlstl.data.table import Data
 from dlstl.engine.device import fastest_precision, place
 from dlstl.engine.loop import train
+from dlstl.inference.predictor import Predictor
 from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model_and_notes, save_model, weights_digest
 from dlstl.models.inference import gather
-from dlstl.models.model import Model, Spec, grown
+from dlstl.models.model import Model, Spec, load_matching_weights
+from dlstl.pipeline.fingerprints import fingerprint, given_weights
+from dlstl.pipeline.job import Job
 from dlstl.processes import locked
 from dlstl.progress import log
 from dlstl.runs.atomic import remove
@@ -28,7 +28,7 @@ def untrained_model(job: Job, start: Model | None = None) -> Model:
     """What pretraining begins with: the backbone's published weights, or whatever fits of `start`."""
     torch.manual_seed(job.config.pretrain_seed)
     spec = job.spec.model_copy(update={"target_classes": ()})
-    return place(Model(spec, pretrained=True) if start is None else grown(start, spec), job.device)
+    return place(Model(spec, pretrained=True) if start is None else load_matching_weights(start, spec), job.device)
 
 
 def pretrained_file(job: Job, start: Model | None = None) -> Path:
@@ -60,10 +60,10 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
 def prepared(model: Model, spec: Spec, job: Job) -> Model:
     """A copy of `model` to `spec`. A few-shot classifier starts as the nearest mean of the given images."""
     torch.manual_seed(job.config.seed)
-    model = place(grown(model, spec), job.device)
+    model = place(load_matching_weights(model, spec), job.device)
     if spec.target_classes:
         given = _domain(job.target.labelled(), spec.target_classes, model, job)
-        factors = F.normalize(torch.from_numpy(gather(model, given, lambda batch: model(batch).factors)))
+        factors = F.normalize(torch.from_numpy(gather(model, given, lambda batch: model(batch).factor_logits)))
         sums = torch.zeros(len(spec.target_classes), factors.shape[1]).index_add_(
             0, torch.tensor(given.labels), factors
         )
@@ -84,5 +84,5 @@ def adapted_model(start: Model, job: Job, run: Run, earlier: list[Record]) -> tu
 
 def _domain(data: Data, classes: tuple[str, ...], model: Model, job: Job) -> Domain:
     net = job.config.model
-    inputs = Embedder(model, job.device).pooled(data) if net.frozen else load_inputs(data, net.size)
+    inputs = Predictor(model, job.device).pooled(data) if net.frozen else load_inputs(data, net.size)
     return Domain(inputs.array, job.device, data.codes("label", classes), data.codes("camera"))

@@ -5,23 +5,23 @@ import copy
 import numpy as np
 from PIL import Image
 
-from dlstl.api.embedder import Embedder
-from dlstl.api.job import Job
-from dlstl.api.scoring import Search
 from dlstl.data.cache import load_inputs
 from dlstl.data.domain import Domain
 from dlstl.data.table import Data
 from dlstl.graph.knn import nearest
+from dlstl.inference.predictor import Predictor
 from dlstl.metrics.retrieval import ignored_pairs, scorable
-from dlstl.models.inference import calibrate, embed, gather
+from dlstl.models.inference import embed, gather, update_bn_stats
+from dlstl.pipeline.job import Job
 from dlstl.runs.sample import Sample
+from dlstl.tasks.retrieval_split import RetrievalSplit
 
 _SAMPLE = 500  # images of each domain
 _THUMBNAIL = 64  # pixels on the longer side, at most
 _QUERIES, _RANKS, _UNSURE = 6, 10, 24
 
 
-def exhibits(before: Embedder, after: Embedder, job: Job) -> Sample:
+def report_sample(before: Predictor, after: Predictor, job: Job) -> Sample:
     rng = np.random.default_rng(job.config.seed)
     target = job.search.gallery if job.search else job.scored if len(job.scored) else job.target
     sample: Sample = {}
@@ -29,16 +29,16 @@ def exhibits(before: Embedder, after: Embedder, job: Job) -> Sample:
         rows = _spread(data, rng) if job.config.task == "retrieve" else np.sort(rng.permutation(len(data))[:_SAMPLE])
         sample[f"{side}_labels"] = data.column("label")[rows].astype(str)
         sample |= _thumbnails(f"{side}_images", data, rows, job)
-        for moment, embedder in (("before", before), ("after", after)):
-            net, model = job.config.model, embedder.model
-            inputs = embedder.pooled(data) if net.frozen else load_inputs(data, net.size)
+        for moment, predictor in (("before", before), ("after", after)):
+            net, model = job.config.model, predictor.model
+            inputs = predictor.pooled(data) if net.frozen else load_inputs(data, net.size)
             domain = Domain(inputs.array[rows], job.device)
-            if side == "source" and embedder is not before:  # the adapted model holds the target's statistics
+            if side == "source" and predictor is not before:  # the adapted model holds the target's statistics
                 model = copy.deepcopy(model)
-                calibrate(model, domain, rng)
+                update_bn_stats(model, domain, rng)
             sample[f"{side}_{moment}"] = embed(model, domain, source=side == "source").features.astype(np.float16)
             if model.spec.net.factors:
-                factors = gather(model, domain, lambda batch, model=model: model(batch).factors.sigmoid())  # type: ignore[misc]
+                factors = gather(model, domain, lambda batch, model=model: model(batch).factor_logits.sigmoid())  # type: ignore[misc]
                 sample[f"{side}_factors_{moment}"] = factors.astype(np.float16)
     if job.search:
         sample |= _matches(after, job.search, job, rng)
@@ -55,12 +55,12 @@ def _spread(data: Data, rng: np.random.Generator) -> np.ndarray:
     return np.sort(np.lexsort((turn, crowd))[:_SAMPLE])
 
 
-def _matches(embedder: Embedder, search: Search, job: Job, rng: np.random.Generator) -> Sample:
+def _matches(predictor: Predictor, search: RetrievalSplit, job: Job, rng: np.random.Generator) -> Sample:
     """A few queries' first matches, under the same rule as the scores."""
     queries = rng.permutation(np.flatnonzero(scorable(*search.codes("label"), **search.protocol())))[:_QUERIES]
-    few = Search(search.query.take(queries), search.gallery)
+    few = RetrievalSplit(search.query.take(queries), search.gallery)
     labels, gallery_labels = few.codes("label")
-    similarities = embedder(search.query).features[queries] @ embedder(search.gallery).features.T
+    similarities = predictor(search.query).features[queries] @ predictor(search.gallery).features.T
     right, ignored = labels[:, None] == gallery_labels, ignored_pairs(labels, gallery_labels, **few.protocol())
     ranks = min(_RANKS, int((~ignored).sum(1).min()))
     found = np.argsort(np.where(ignored, np.inf, -similarities), axis=1, kind="stable")[:, :ranks]
@@ -71,9 +71,9 @@ def _matches(embedder: Embedder, search: Search, job: Job, rng: np.random.Genera
     }
 
 
-def _unsure(embedder: Embedder, job: Job) -> Sample:
+def _unsure(predictor: Predictor, job: Job) -> Sample:
     """The images with the least likely class; for retrieval, those farthest from any other."""
-    embedded, classes = embedder(job.predicted), embedder.model.spec.classes
+    embedded, classes = predictor(job.predicted), predictor.model.spec.classes
     if classes:
         sureness, names = embedded.probabilities.max(1), np.array(classes)[embedded.probabilities.argmax(1)]
     else:

@@ -9,13 +9,13 @@ import numpy as np
 from dlstl.graph.features import centre
 from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import smooth
-from dlstl.methods.graph_labels import class_graph
+from dlstl.pseudo_labels.graph_labels import class_graph
 
 # How many times more edges even shares may cut: up to the first they are believed, and from the second not at all.
 _CUT_GROWTH = (1.25, 1.6)
 
 
-def evened(probabilities: np.ndarray, evenness: float = 1.0) -> np.ndarray:
+def sinkhorn_balance(probabilities: np.ndarray, evenness: float = 1.0) -> np.ndarray:
     """Reweight the classes (Sinkhorn's iteration), so that their shares move by `evenness` towards equal."""
     sharp = probabilities.astype(np.float64) ** 4 + 1e-30  # sharpened, so that column sums are close to counts
     sharp /= sharp.sum(1, keepdims=True)
@@ -35,12 +35,14 @@ def cut_share(labels: np.ndarray, graph: Neighbours) -> float:
 
 def evenness_of(probabilities: np.ndarray, graph: Neighbours) -> float:
     """From 1, if equal shares fit the graph about as well as the predictions do, to 0 if they fit far worse."""
-    free, even = (cut_share(beliefs.argmax(1), graph) + 0.005 for beliefs in (probabilities, evened(probabilities)))
+    free, even = (
+        cut_share(smoothed.argmax(1), graph) + 0.005 for smoothed in (probabilities, sinkhorn_balance(probabilities))
+    )
     return float(np.interp(even / free, _CUT_GROWTH, (1, 0)))
 
 
-def expected_shares(features: np.ndarray, probabilities: np.ndarray, device: str) -> np.ndarray:
+def estimate_class_prior(features: np.ndarray, probabilities: np.ndarray, device: str) -> np.ndarray:
     """The target's class shares: the predicted ones, drawn towards equal as far as the graph allows."""
     graph = class_graph(centre(features), 10, probabilities.shape[1], device)
-    beliefs = smooth(probabilities, graph, strength=0.9, steps=25)
-    return evened(beliefs, evenness_of(beliefs, graph)).mean(0)
+    smoothed = smooth(probabilities, graph, strength=0.9, steps=25)
+    return sinkhorn_balance(smoothed, evenness_of(smoothed, graph)).mean(0)

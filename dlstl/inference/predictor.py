@@ -20,16 +20,16 @@ from dlstl.recipes.settings import Net
 from dlstl.runs.folder import Run
 
 
-class Embedder:
+class Predictor:
     def __init__(self, model: Model, device: torch.device) -> None:
         self.model, self.device = place(model, device), device
 
     @classmethod
-    def of_run(cls, run: DataSpec, device: str) -> "Embedder":
+    def of_run(cls, run: DataSpec, device: str) -> "Predictor":
         return cls(load_model(Run.finished(run).model_file), choose_device(device))
 
     @classmethod
-    def of_backbone(cls, name: str, images: Data, device: str) -> "Embedder":
+    def of_backbone(cls, name: str, images: Data, device: str) -> "Predictor":
         if name in (*SMALL_NETS, "none"):
             raise InputError(f"The net {name} has no weights until it is trained. Give a RUN, or a timm backbone.")
         _check_kind(images, None)

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.api.given import row_marks
-from dlstl.api.job import Job
 from dlstl.data.cache import digest_of, load_inputs
 from dlstl.data.table import Data
 from dlstl.models.files import weights_digest
 from dlstl.models.model import Model
+from dlstl.pipeline.given import row_marks
+from dlstl.pipeline.job import Job
 from dlstl.runs.folder import Record
 
 

@@ -7,19 +7,20 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from dlstl.api.configure import Wishes, configure
-from dlstl.api.given import Given, draw_shots, new_classes, only_given, read_given, without_given
-from dlstl.api.scoring import Search, report_class_mismatch, search_within
-from dlstl.api.splits import a_few, a_few_of_each, scoring_rows, training_rows
-from dlstl.api.task import checked_task, infer_task
 from dlstl.data.cache import digest_of
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data, check_same_width, merge
 from dlstl.errors import InputError, some
 from dlstl.models.model import Model, Spec
+from dlstl.pipeline.configure import Overrides, configure
+from dlstl.pipeline.given import Given, draw_shots, new_classes, only_given, read_given, without_given
 from dlstl.progress import log
 from dlstl.recipes.load import validated
-from dlstl.recipes.settings import Config, Task
+from dlstl.recipes.settings import Config
+from dlstl.tasks.registry import infer_task, task_named
+from dlstl.tasks.retrieval_split import RetrievalSplit, retrieval_split
+from dlstl.tasks.scores import report_class_mismatch
+from dlstl.tasks.splits import a_few, a_few_of_each, scoring_rows, training_rows
 
 Sets = DataSpec | Sequence[DataSpec]
 MAX_CLASSES = 100_000
@@ -36,13 +37,13 @@ class Job:
     predicted: Data  # the rows that get a line in predictions.csv, likewise without labels
     scored: Data  # the rows to score, with their labels
     split: str
-    search: Search | None  # for retrieval, how they are scored
+    search: RetrievalSplit | None  # for retrieval, how they are scored
 
 
 def plan(
     sources: Sets,
     targets: Sets | None,
-    wishes: Wishes,
+    overrides: Overrides,
     *,
     labels: DataSpec | None,
     start: Model | None,
@@ -51,19 +52,19 @@ def plan(
 ) -> Job:
     """With no `targets`, the source stands in for them."""
     early = validated(
-        Config, {"task": "classify", **{key: wishes.get(key, 0) for key in ("seed", "shots", "ignore_cameras")}}
+        Config, {"task": "classify", **{key: overrides.get(key, 0) for key in ("seed", "shots", "ignore_cameras")}}
     )
     source_sets = _read_all(sources, root, early)
     target_sets = [] if targets is None else _read_all(targets, root, early)
     if labels is not None and early.shots:
         raise InputError("Give --shots or --labels, not both.")
     given = {} if labels is None else read_given(labels, merge(target_sets, shared_labels=True))
-    task = _task(wishes, source_sets, target_sets, given, start)
+    task = _task(overrides, source_sets, target_sets, given, start)
     source = merge(source_sets, shared_labels=task != "retrieve")
     target = merge(target_sets, shared_labels=task != "retrieve") if target_sets else source
     _check_widths(source, target)
     source = _labelled_source(source)
-    config = configure(wishes, task, source, target, device.type)
+    config = configure(overrides, task, source, target, device.type)
 
     if config.shots:
         given = draw_shots(training_rows(target), config.shots, config.seed)
@@ -71,7 +72,7 @@ def plan(
         _check_given(task, given, source)
     scored, split = _scored(target_sets or source_sets, config)
     scored = without_given(scored, given)
-    search = search_within(scored, config.seed) if task == "retrieve" else None
+    search = retrieval_split(scored, config.seed) if task == "retrieve" else None
     hidden = only_given(target, given)
     adapted = training_rows(
         hidden.with_column("split", np.where(hidden.column("label"), "train", hidden.column("split")))
@@ -104,14 +105,14 @@ def _read_all(specs: Sets, root: DataSpec | None, config: Config) -> list[Data]:
     return [data.with_column("camera", "") if config.ignore_cameras else data for data in sets]
 
 
-def _task(wishes: Wishes, sources: list[Data], targets: list[Data], given: Given, start: Model | None) -> Task:
-    if name := wishes.get("task"):
-        return checked_task(str(name))
-    if wishes.get("shots") or new_classes(given, {label for data in sources for label in data.distinct("label")}):
+def _task(overrides: Overrides, sources: list[Data], targets: list[Data], given: Given, start: Model | None) -> str:
+    if name := overrides.get("task"):
+        return task_named(str(name)).name
+    if overrides.get("shots") or new_classes(given, {label for data in sources for label in data.distinct("label")}):
         return "few-shot"
     if start is not None:
         return start.spec.task
-    return "classify" if given else infer_task(sources, targets)
+    return "classify" if given else infer_task(sources, targets).name
 
 
 def _scored(sets: list[Data], config: Config) -> tuple[Data, str]:
@@ -140,7 +141,7 @@ def _labelled_source(source: Data) -> Data:
     return rows.labelled()
 
 
-def _check_given(task: Task, given: Given, source: Data) -> None:
+def _check_given(task: str, given: Given, source: Data) -> None:
     classes = set(given.values())
     if task == "few-shot" and len(classes) < 2:
         raise InputError("few-shot needs labelled target images of two or more classes: pass --labels or --shots.")

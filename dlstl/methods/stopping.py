@@ -9,7 +9,7 @@ _CALM_ROUNDS = 3
 _CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.5  # twice what healthy runs change in their first round
 
 
-def verdict_on_classes(history: list[Signs]) -> Signs:
+def stop_reason_for_classes(history: list[Signs]) -> Signs:
     """A target that looked uneven may lack classes, so there only a sudden fall in their number is a collapse."""
     counts = [signs["classes"] for signs in history if "classes" in signs]
     then, now = (counts if history[0]["evenness"] > 0.5 else counts[-2:])[0], counts[-1]
@@ -18,16 +18,16 @@ def verdict_on_classes(history: list[Signs]) -> Signs:
     return _by_change(history, _CLASSES_CHANGED)
 
 
-def verdict_on_identities(history: list[Signs]) -> Signs:
+def stop_reason_for_identities(history: list[Signs]) -> Signs:
     """Only rounds that clustered at the same scale can be compared."""
     now = history[-1]
     alike = [signs for signs in history if signs.get("k1") == now["k1"]]
     most = max(signs["clusters"] for signs in alike)
     if now["clusters"] < max(2, most / 4):
         return {"collapsed": f"the clusters fell to {now['clusters']}"}
-    verdict = _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
+    stop_reason = _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
     growing = np.ptp([signs["outliers"] for signs in history[-_CALM_ROUNDS - 1 :]]) > _SETTLED
-    return {} if growing and "settled" in verdict else verdict
+    return {} if growing and "settled" in stop_reason else stop_reason
 
 
 def _by_change(history: list[Signs], most: float) -> Signs:

@@ -9,11 +9,10 @@ import numpy as np
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data, check_same_width
 from dlstl.errors import InputError
-from dlstl.recipes.settings import Task
 from dlstl.runs.folder import Record, Run
 
 if TYPE_CHECKING:
-    from dlstl.api.embedder import Embedder
+    from dlstl.inference.predictor import Predictor
 
 _WORTH_A_GPU = 20_000  # rows; fewer are searched on the CPU before torch could even load
 
@@ -24,9 +23,9 @@ def config_of(run: DataSpec | None) -> Record:
 
 @dataclass(frozen=True)
 class Features:
-    embedder: "Embedder | None"
+    predictor: "Predictor | None"
     device: str  # for k-NN searches
-    run_task: Task | None = None
+    run_task: str | None = None
 
     @classmethod
     def choose(cls, run: DataSpec | None, backbone: str | None, device: str, *sets: Data) -> "Features":
@@ -43,13 +42,15 @@ class Features:
             from dlstl.engine.device import choose_device
 
             return cls(None, str(choose_device(device)))
-        from dlstl.api.embedder import Embedder
+        from dlstl.inference.predictor import Predictor
 
-        embedder = Embedder.of_backbone(str(backbone), sets[0], device) if run is None else Embedder.of_run(run, device)
-        return cls(embedder, str(embedder.device), None if run is None else embedder.model.spec.task)
+        predictor = (
+            Predictor.of_backbone(str(backbone), sets[0], device) if run is None else Predictor.of_run(run, device)
+        )
+        return cls(predictor, str(predictor.device), None if run is None else predictor.model.spec.task)
 
     def of(self, data: Data, *, source: bool = False) -> np.ndarray:
-        return data.embeddings() if self.embedder is None else self.embedder(data, source=source).features
+        return data.embeddings() if self.predictor is None else self.predictor(data, source=source).features
 
     def of_both(self, one: Data, other: Data, *, source: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """With `source`, the first set is the source."""

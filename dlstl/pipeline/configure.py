@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from dlstl.api.splits import TRAINING
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
 from dlstl.errors import InputError
@@ -15,8 +14,9 @@ from dlstl.models.backbones import check_backbone
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.progress import log
 from dlstl.recipes.load import Layer, defaults, merged, under, validated
-from dlstl.recipes.settings import Config, Task
+from dlstl.recipes.settings import Config
 from dlstl.runs.folder import Run
+from dlstl.tasks.splits import TRAINING
 
 _SMALL_SIDE = 64  # images up to this size get a small net
 _TARGET_SIZES = {"modest-target": 3000, "small-target": 1000}  # fewer images to adapt to than these
@@ -25,7 +25,7 @@ _FEW_IMAGES = 8  # of each identity, below which CFSM pairs images and does not 
 
 
 @dataclass(frozen=True)
-class Wishes:
+class Overrides:
     """What the user asked for: a recipe, and options laid over it."""
 
     recipe: Layer
@@ -42,33 +42,33 @@ class Wishes:
         return str(self.get("method_name", "selftrain")).lower()
 
 
-def as_begun(wishes: Wishes, run: Run) -> Wishes:
+def as_begun(overrides: Overrides, run: Run) -> Overrides:
     """Defaults change between releases, so a run that an earlier one began keeps those that it had."""
     description = run.description() if run.description_file.is_file() else {}
     release = description.get("versions", {}).get("dlstl", version("dlstl"))
     if release == version("dlstl"):
-        return wishes
+        return overrides
     then = validated(Config, description["config"])
-    if then.method_name != wishes.method_name:
-        return wishes
+    if then.method_name != overrides.method_name:
+        return overrides
     log.info("%s keeps the settings that dlstl %s chose", run.folder, release)
     options = validated(method_for(then.method_name, then.task).Options, then.method, "method.")
     kept = {**then.model_dump(include={"model", "augment", "pretrain", "adapt"}), "method": options.model_dump()}
-    return Wishes(merged(kept, wishes.recipe), wishes.options)
+    return Overrides(merged(kept, overrides.recipe), overrides.options)
 
 
-def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_type: str) -> Config:
-    name = wishes.method_name
+def configure(overrides: Overrides, task: str, source: Data, target: Data, device_type: str) -> Config:
+    name = overrides.method_name
     method = method_for(name, task)
-    kind, conditions = _kind_of_data(wishes, task, source, target)
+    kind, conditions = _kind_of_data(overrides, task, source, target)
     conditions |= {
         size for size, most in _TARGET_SIZES.items() if np.isin(target.column("split"), TRAINING).sum() < most
     }
-    conditions |= {task, name, device_type, str(wishes.get("method.variant", "full"))}
-    layer = merged(under(defaults(kind), conditions), under(wishes.recipe, conditions))
+    conditions |= {task, name, device_type, str(overrides.get("method.variant", "full"))}
+    layer = merged(under(defaults(kind), conditions), under(overrides.recipe, conditions))
     if method.stage == "pretrain":
         layer.pop("method", None)  # a recipe for another method may still be run as its source-only baseline
-    layer = merged(layer, defaults("smoke") if wishes.get("smoke") else {}, wishes.options)
+    layer = merged(layer, defaults("smoke") if overrides.get("smoke") else {}, overrides.options)
     if source.features is not None:
         layer = merged(layer, {"model": {"backbone": "none", "frozen": True}})
     layer = {"pretrain_seed": layer.get("seed", 0), **layer, "task": task, "method_name": name}
@@ -82,9 +82,9 @@ def configure(wishes: Wishes, task: Task, source: Data, target: Data, device_typ
     return config
 
 
-def _kind_of_data(wishes: Wishes, task: Task, source: Data, target: Data) -> tuple[str, set[str]]:
+def _kind_of_data(overrides: Overrides, task: str, source: Data, target: Data) -> tuple[str, set[str]]:
     """Which file of defaults applies, and which of its conditions hold. The target's labels play no part."""
-    backbone = wishes.get("model.backbone")
+    backbone = overrides.get("model.backbone")
     conditions = {"large-source"} if len(source) >= _LARGE_SOURCE else set()
     if task == "retrieve" and np.median(np.bincount(source.codes("label"))) < _FEW_IMAGES:
         conditions.add("few-images")
@@ -101,5 +101,5 @@ def _kind_of_data(wishes: Wishes, task: Task, source: Data, target: Data) -> tup
     if backbone in SMALL_NETS or (small and backbone is None):
         return "small", conditions
     conditions |= {"tall"} if is_tall(size) else set()
-    conditions |= {"fine-tune"} if wishes.get("model.frozen") is False else set()
+    conditions |= {"fine-tune"} if overrides.get("model.frozen") is False else set()
     return "retrieve" if task == "retrieve" else "photos", conditions

@@ -13,7 +13,7 @@ import dlstl
 from dlstl.engine import steps
 from dlstl.methods.selftrain_classes import SelfTrainClasses
 from dlstl.methods.selftrain_identities import SelfTrainIdentities
-from dlstl.methods.verdicts import pairs_changed, verdict_on_classes, verdict_on_identities
+from dlstl.methods.stopping import pairs_changed, stop_reason_for_classes, stop_reason_for_identities
 from dlstl.runs.folder import Run
 
 
@@ -26,7 +26,7 @@ def test_changed_pairs_agree_with_scikit_learn(seed):
 
 
 @pytest.mark.parametrize(
-    ("classes", "changes", "verdict"),
+    ("classes", "changes", "stop_reason"),
     [
         ([10, 9, 8], [0.3, 0.1], None),
         ([10, 8, 5], [0.3, 0.3], "collapsed"),
@@ -37,30 +37,30 @@ def test_changed_pairs_agree_with_scikit_learn(seed):
         ([10] * 5, [0.1, 0, 0.001, 0], "settled"),
     ],
 )
-def test_verdicts_on_classes(classes, changes, verdict):
+def test_verdicts_on_classes(classes, changes, stop_reason):
     later = [{"classes": count, "changed": change} for count, change in zip(classes[1:], changes, strict=True)]
-    assert next(iter(verdict_on_classes([{"classes": classes[0], "evenness": 1}, *later])), None) == verdict
+    assert next(iter(stop_reason_for_classes([{"classes": classes[0], "evenness": 1}, *later])), None) == stop_reason
 
 
 def test_an_uneven_target_may_shed_classes_slowly():
     history = [{"classes": count, "evenness": 0} for count in (5.5, 4.2, 3.1, 1.1)]
-    assert (verdict_on_classes(history[:3]), "collapsed" in verdict_on_classes(history)) == ({}, True)
+    assert (stop_reason_for_classes(history[:3]), "collapsed" in stop_reason_for_classes(history)) == ({}, True)
 
 
 @pytest.mark.parametrize(("outliers", "settled"), [([0.1] * 4, True), ([0.9, 0.7, 0.5, 0.4], False)])
 def test_clusters_that_still_grow_have_not_settled(outliers, settled):
     history = [{"k1": 8, "clusters": 50, "changed": 0, "outliers": share} for share in outliers]
-    assert ("settled" in verdict_on_identities(history)) == settled
+    assert ("settled" in stop_reason_for_identities(history)) == settled
 
 
 @pytest.mark.parametrize(
-    ("k1", "clusters", "changed", "verdict"),
+    ("k1", "clusters", "changed", "stop_reason"),
     [(8, 350, 0.2, None), (8, 90, 0.2, "collapsed"), (8, 400, 0.58, "collapsed"), (30, 90, 0.95, None)],
 )
-def test_verdicts_on_identities_allow_for_a_change_of_scale(k1, clusters, changed, verdict):
+def test_verdicts_on_identities_allow_for_a_change_of_scale(k1, clusters, changed, stop_reason):
     history = [{"k1": 8, "clusters": 400}, {"k1": k1, "clusters": clusters, "changed": changed}]
     history = [{**signs, "outliers": 0.2} for signs in history]
-    assert next(iter(verdict_on_identities(history)), None) == verdict
+    assert next(iter(stop_reason_for_identities(history)), None) == stop_reason
 
 
 @pytest.mark.parametrize(("task", "method"), [("classify", SelfTrainClasses), ("retrieve", SelfTrainIdentities)])

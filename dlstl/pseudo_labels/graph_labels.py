@@ -47,24 +47,24 @@ def label_graph(
     known, unreached = np.flatnonzero(given >= 0), np.zeros(len(given), dtype=bool)
     graph = None if solver == "vote" else class_graph(features, settings.neighbours, n_classes, device)
     if graph is None:
-        beliefs = votes = _nearest_given(features, given, n_classes, device) if votes is None else votes
+        smoothed = votes = _nearest_given(features, given, n_classes, device) if votes is None else votes
     elif votes is None:
-        beliefs = votes = poisson(graph, given, n_classes)
-        unreached = beliefs.max(1) == beliefs.min(1)  # in a part of the graph that holds no given label
+        smoothed = votes = poisson(graph, given, n_classes)
+        unreached = smoothed.max(1) == smoothed.min(1)  # in a part of the graph that holds no given label
     else:
         graph = _mutual(graph) if settings.mutual else graph
         weighed = votes.copy()
         weighed[known] = _GIVEN_WEIGHT * _one_hot(given[known], n_classes)
-        beliefs = smooth(weighed, graph, strength=settings.smoothing)
-        votes = beliefs if len(known) else votes
+        smoothed = smooth(weighed, graph, strength=settings.smoothing)
+        votes = smoothed if len(known) else votes
     if graph is not None and solver == "swap":
         reject_cost = settings.reject_cost if reject else None
         labels = transduce(votes, graph, smoothness=settings.smoothness, reject_cost=reject_cost)
     else:
-        labels = np.where(reject & (beliefs.max(1) < 1 / (1 + settings.reject_cost)), -1, beliefs.argmax(1))
+        labels = np.where(reject & (smoothed.max(1) < 1 / (1 + settings.reject_cost)), -1, smoothed.argmax(1))
     if unreached.any():
         labels[unreached] = -1 if reject else _nearest_given(features, given, n_classes, device)[unreached].argmax(1)
-    confidence = np.where(labels >= 0, beliefs[np.arange(len(labels)), labels], beliefs.max(1))
+    confidence = np.where(labels >= 0, smoothed[np.arange(len(labels)), labels], smoothed.max(1))
     labels[known], confidence[known] = given[known], 1
     return Labels(labels, confidence, graph.search if graph else None)
 

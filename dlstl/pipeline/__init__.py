@@ -1,0 +1,1 @@
+"""Planning a job, its stages, and what tells one run from another."""

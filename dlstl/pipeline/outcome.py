@@ -1,0 +1,34 @@
+"""What a finished model makes of the target: scores and predictions."""
+
+import numpy as np
+
+from dlstl.data.table import Data
+from dlstl.inference.predictions import Labelling, identity_labelling, labelling
+from dlstl.inference.predictor import Predictor
+from dlstl.pipeline.job import Job
+from dlstl.pseudo_labels.identities import discover
+from dlstl.recipes.settings import Clustering
+from dlstl.runs.folder import Record
+from dlstl.tasks.retrieval_split import RetrievalSplit
+from dlstl.tasks.scores import Scores, score_classes
+
+
+def score(predictor: Predictor, rows: Data, search: RetrievalSplit | None) -> Scores:
+    if search is not None:
+        return search.score(predictor(search.query).features, predictor(search.gallery).features)
+    if not predictor.model.spec.classes or not rows.distinct("label"):
+        return Scores()
+    return score_classes(rows, predictor.predict(predictor(rows)), predictor.model.spec.classes)
+
+
+def predictions(predictor: Predictor, job: Job, signs: Record) -> Labelling:
+    """`signs` are those of the last round."""
+    rows, classes = job.predicted, predictor.model.spec.classes
+    embedded = predictor(rows)
+    if not classes:
+        settings = Clustering(**Clustering.among(job.config.method))
+        found, _ = discover(embedded.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf))
+        return identity_labelling(rows, found)
+    given, predicted = rows.codes("label", classes), predictor.predict(embedded)
+    confidence = np.where(given >= 0, 1, embedded.probabilities[np.arange(len(rows)), predicted])
+    return labelling(rows, classes, np.where(given >= 0, given, predicted), confidence)

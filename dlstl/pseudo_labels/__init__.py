@@ -1,0 +1,1 @@
+"""Labelling a target without training a net. Arrays in, arrays out, and no torch."""

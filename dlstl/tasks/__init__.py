@@ -1,0 +1,1 @@
+"""A file for each task: its label space, checks, sampler, source loss and scores."""
