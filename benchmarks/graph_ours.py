@@ -35,7 +35,7 @@ def reranking(folder: Path) -> Callable[[], Scores]:
 
 def clustering(folder: Path) -> Callable[[], np.ndarray]:
     features = centred(folder, "train")
-    return lambda: find_identities(features).labels
+    return lambda: find_identities(features, eps=0.6).labels
 
 
 def knn(folder: Path, torch_loaded: bool) -> Callable[[], np.ndarray]:

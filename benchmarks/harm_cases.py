@@ -16,8 +16,7 @@ from dlstl.data.table import Data, merge
 from dlstl.engine.device import choose_device
 from dlstl.inference.predictor import Predictor
 from dlstl.models.model import Model, Spec
-from dlstl.recipes.load import defaults
-from dlstl.recipes.settings import Net
+from dlstl.recipes.presets import PHOTOS
 
 
 @dataclass(frozen=True)
@@ -99,7 +98,7 @@ def photos(folder: Path) -> Iterator[Case]:
 
     def embedded(name: str) -> Data:
         if not (folder / f"{name}.npz").exists():
-            model = Model(Spec(task="classify", net=Net(**defaults("photos")["model"])), pretrained=True)
+            model = Model(Spec(task="classify", net=PHOTOS.model), pretrained=True)
             images = read(name)
             write_embeddings(
                 folder / f"{name}.npz", images, Predictor(model, choose_device("auto")).pooled(images).array

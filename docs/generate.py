@@ -6,7 +6,7 @@ import typer
 from pydantic import BaseModel
 
 from dlstl.cli import app
-from dlstl.methods.registry import METHODS
+from dlstl.methods.registry import METHODS, tasks_of
 from dlstl.pseudo_labels.graph_labels import GraphLabels
 from dlstl.recipes.load import recipe_names
 from dlstl.recipes.settings import Augment, Clustering, Net, Reranking, Schedule
@@ -27,15 +27,19 @@ SETTINGS = f"""{NOTE}
 Each layer overrides the one before it:
 
 1. The values listed here.
-2. The defaults for your kind of data, in [`dlstl/recipes/defaults`](../dlstl/recipes/defaults).
-3. `--recipe`: a TOML file, or one of {", ".join(f"`{name}`" for name in recipe_names())}.
+2. The presets for your [kind of data](../dlstl/recipes/presets.py), and then the method's own, which stand beside it.
+3. `--recipe`: a TOML file, a run to repeat, or one of {", ".join(f"`{name}`" for name in recipe_names())}.
 4. Options such as `--backbone`, and `--set section.key=value`.
 
-A run's `run.json` holds the outcome. A recipe has the sections below, and may set `method_name`, `task`, `shots`,
+A run's `run.json` holds the outcome under `config`, and the presets that applied, with the reason for each, under
+`presets`. `--recipe RUN` takes all of that run's settings; give `--source`, `--target` and any `--labels` again.
+
+A recipe has the sections below, and may set `method_name`, `task`, `shots`,
 `split`, `seed` and `pretrain_seed`, which is `seed` unless you set it. `predictions = false` saves the time
 that labelling the whole target takes, where only the scores matter. A table under `when.NAME` applies only to that
 task, method, variant or device, to images that are `tall`, to a source with `few-images` of each identity, to a
-`large-source` (20,000 images or more), or to a `modest-target` (under 3,000) or `small-target` (under 1,000).
+`large-source` (20,000 images or more), or to a `modest-target` (under 3,000) or `small-target` (under 1,000), or
+to a backbone that you `fine-tune`. Any other name is refused.
 
 ```toml
 [adapt]
@@ -67,10 +71,9 @@ def section(title: str, settings: type[BaseModel]) -> str:
 
 def settings() -> str:
     sections = {"`model`": Net, "`augment`": Augment, "`pretrain` and `adapt`": Schedule}
-    for name, by_task in METHODS.items():
-        for method in dict.fromkeys(by_task.values()):
-            tasks = ", ".join(task for task in by_task if by_task[task] is method)
-            sections |= {f"`method`: {name} ({tasks})": method.Options} if method.Options.model_fields else {}
+    for method in METHODS:
+        if method.Options.model_fields:
+            sections[f"`method`: {method.name} ({', '.join(tasks_of(method))})"] = method.Options
     sections |= {
         "For `transduce`, with no section": GraphLabels,
         "For `transduce --task retrieve`, with no section": Clustering,

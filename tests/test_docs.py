@@ -10,7 +10,10 @@ import pytest
 from made import QUICK
 
 import dlstl
+from dlstl.pipeline import configure
 from dlstl.recipes import load
+from dlstl.recipes.presets import Preset
+from dlstl.recipes.settings import Schedule
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -22,11 +25,9 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples_run(page, digits, cli, monkeypatch):
-    quick = load.assignments(QUICK)
-    monkeypatch.setattr(
-        "dlstl.pipeline.configure.defaults",
-        lambda name: load.merged(load.defaults(name), {"when": {"cpu": quick, "cuda": quick}}),
-    )
+    stages = {stage: Schedule(**values) for stage, values in load.assignments(QUICK).items()}
+    defaults = configure.defaults
+    monkeypatch.setattr(configure, "defaults", lambda *given: [*defaults(*given), Preset("quick", "", **stages)])
     shutil.copytree(digits[0], "photos/studio")
     if "runs/digits" in page.read_text(encoding="utf-8"):
         dlstl.adapt("printed", "handwritten", out="runs/digits")

@@ -84,7 +84,7 @@ def adapt(
     run = Run(out or default_folder(job, config, data))
     if start is None and not (run.results_file.exists() or pretrained_file(job).exists()):
         untrained_model(job)  # a backbone that cannot be had should not leave an empty run behind
-    notes = {"recipe": recipe and Path(recipe).stem, "hardware": describe(job.device)}
+    notes = {"recipe": recipe and Path(recipe).stem, "presets": job.presets, "hardware": describe(job.device)}
     with run.claimed(config, data, notes):
         if run.results_file.exists():
             log.info("%s has already finished", run.folder)

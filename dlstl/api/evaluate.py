@@ -40,7 +40,7 @@ def evaluate(
     """Score a run, a backbone or ready embeddings on `target`, or on `query` against `gallery`."""
     if (query is None) != (gallery is None) or (target is None) == (query is None):
         raise InputError("Give --target, or both --query and --gallery.")
-    reranking = load.validated(Reranking, load.merged(load.recipe(recipe), load.assignments(settings)))
+    reranking = load.validated(Reranking, load.merged(load.settings_file(recipe), load.assignments(settings)))
     description = {} if run is None else Run.finished(run).description()
     config = description.get("config", {})
     seed = config.get("seed", 0) if seed is None else seed

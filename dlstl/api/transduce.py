@@ -62,7 +62,7 @@ def transduce(
         rows = rows.take(
             rows.table.index.isin(a_few(rows).table.index) | (only_given(rows, given).column("label") != "")
         )
-    layer = load.merged(load.recipe(recipe), load.assignments(settings))
+    layer = load.merged(load.settings_file(recipe), load.assignments(settings))
     features = Features.choose(run, backbone, device, rows, *([] if voters is None else [voters]))
     kind = _task(task, features, voters, rows, given, asks=ask is not None)
     if kind == "retrieve":

@@ -28,8 +28,12 @@ Seed = Annotated[
     int | None, Option(metavar="N", min=0, max=2**32 - 1, help="The random seed.", rich_help_panel=_SHARED)
 ]
 Recipe = Annotated[
-    str | None, Option(metavar="NAME|FILE", help="A paper's experiment, or a TOML file.", rich_help_panel=_SHARED)
+    str | None,
+    Option(
+        metavar="NAME|FILE|RUN", help="A paper's experiment, a TOML file, or a run to repeat.", rich_help_panel=_SHARED
+    ),
 ]
+SettingsFile = Annotated[str | None, Option(metavar="FILE", help="A TOML file of settings.", rich_help_panel=_SHARED)]
 Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.", rich_help_panel=_SHARED),

@@ -24,7 +24,7 @@ def command(
     backbone: o.Backbone = None,
     device: o.Device = "auto",
     seed: o.Seed = None,
-    recipe: o.Recipe = None,
+    recipe: o.SettingsFile = None,
     settings: o.Set = None,
     smoke: o.Smoke = False,
     as_json: o.Json = False,

@@ -13,14 +13,14 @@ from dlstl.data.domain import to_device
 from dlstl.recipes.settings import Augment
 
 
-def augment(batch: Tensor, settings: Augment, *, strong: bool = True, source: bool = True) -> Tensor:
+def augment(batch: Tensor, settings: Augment, *, strong: bool = True) -> Tensor:
     """Without `strong`, images are only moved a little. Embeddings, which have no pixels, get dropout."""
     if batch.ndim == 2:
         return F.dropout(batch, settings.dropout) if strong else batch
     images = move(batch, settings, 1.0 if strong else 0.4)
     if strong:
         for change, amount in (
-            (texture, settings.texture * source),  # the target has its own, and a second would hide what it shows
+            (texture, settings.texture),
             (blur, settings.blur),
             (recolour, settings.colour),
             (random_convolution, settings.random_convolution),
@@ -32,13 +32,13 @@ def augment(batch: Tensor, settings: Augment, *, strong: bool = True, source: bo
     return images.contiguous(memory_format=torch.channels_last)
 
 
-def milder(settings: Augment, share: float) -> Augment:
-    """With only `share` of the effects that can hide what an image shows, when it is already hard to make out."""
-    effects = ("blur", "colour", "random_convolution", "noise")
-    return settings.model_copy(update={name: share * getattr(settings, name) for name in effects})
+def for_target(settings: Augment, strength: float = 1.0) -> Augment:
+    """The target's augmentation: no `texture`, since it has its own, and the effects that hide detail at `strength`."""
+    effects = {name: strength * getattr(settings, name) for name in ("blur", "colour", "random_convolution", "noise")}
+    return settings.model_copy(update={**effects, "texture": 0.0})
 
 
-def _spread(images: Tensor, *shape: int) -> Tensor:
+def _uniform(images: Tensor, *shape: int) -> Tensor:
     """Uniform in [-1, 1], for each image."""
     return torch.rand(len(images), *shape, device=images.device) * 2 - 1
 
@@ -48,7 +48,7 @@ def _chosen(images: Tensor, share: float) -> Tensor:
 
 
 def _chosen_rows(images: Tensor, share: float) -> Tensor:
-    """For a change that is too dear to make to every image. The host draws them, since it must know how many."""
+    """For a change that is too costly to make to every image. The host draws them, since it must know how many."""
     return to_device((torch.rand(len(images)) < share).nonzero()[:, 0].numpy(), images.device)
 
 
@@ -57,7 +57,7 @@ def move(images: Tensor, settings: Augment, strength: float) -> Tensor:
     if not any((settings.flip, settings.rotate, settings.shear, settings.zoom, settings.shift, settings.bend)):
         return images
     height, width = images.shape[2:]
-    turn, shear, zoom, stretch, across, down = (_spread(images, 6, 1, 1) * strength).unbind(1)
+    turn, shear, zoom, stretch, across, down = (_uniform(images, 6, 1, 1) * strength).unbind(1)
     y = ((torch.arange(height, device=images.device) * 2 + 1) / height - 1)[:, None]
     x = (torch.arange(width, device=images.device) * 2 + 1) / width - 1
     angle = turn * math.radians(settings.rotate)
@@ -76,7 +76,7 @@ def _smooth_field(images: Tensor, channels: int, knots: int = 4) -> Tensor:
     """Random values in [-1, 1] on a coarse grid, interpolated to the images' size."""
     identity = torch.eye(knots, device=images.device)[None]
     down, across = (F.interpolate(identity, side, mode="linear", align_corners=True)[0] for side in images.shape[2:])
-    return down.T @ _spread(images, channels, knots, knots) @ across
+    return down.T @ _uniform(images, channels, knots, knots) @ across
 
 
 def texture(images: Tensor, share: float) -> Tensor:
@@ -84,9 +84,9 @@ def texture(images: Tensor, share: float) -> Tensor:
     rows = torch.randperm(len(images), device=images.device)[: round(share * len(images))]
     chosen = images[rows]
     middle = (chosen.amin((1, 2, 3), keepdim=True) + chosen.amax((1, 2, 3), keepdim=True)) / 2
-    patches, grain, tint = _spread(chosen, 3, 1, 1, 1).unbind(1)
+    patches, grain, tint = _uniform(chosen, 3, 1, 1, 1).unbind(1)
     light = patches * (4 * _smooth_field(chosen, 1, 5)).clamp(-1, 1) + grain * _smooth_field(chosen, 1, 16)
-    colour = _spread(chosen, 1, 1, 1) + _spread(chosen, 3, 1, 1) / 2 + tint * _smooth_field(chosen, 3, 6) / 2
+    colour = _uniform(chosen, 1, 1, 1) + _uniform(chosen, 3, 1, 1) / 2 + tint * _smooth_field(chosen, 3, 6) / 2
     return images.index_copy(0, rows, 0.5 + (chosen - middle) * (0.6 * (light + colour)).clamp_(-1, 1))
 
 
@@ -94,15 +94,15 @@ def blur(images: Tensor, share: float) -> Tensor:
     rows = _chosen_rows(images, share)
     chosen = images.index_select(0, rows)
     coarse = F.interpolate(F.avg_pool2d(chosen, 3, ceil_mode=True), images.shape[2:], mode="bilinear")
-    return images.index_copy(0, rows, chosen.lerp(coarse, _spread(images, 1, 1, 1)[rows].abs().sqrt()))
+    return images.index_copy(0, rows, chosen.lerp(coarse, _uniform(images, 1, 1, 1)[rows].abs().sqrt()))
 
 
 def recolour(images: Tensor, amount: float) -> Tensor:
     """Brightness, contrast and saturation, and a smaller change of white balance."""
-    brightness, contrast, saturation = (1 + amount * _spread(images, 3, 1, 1, 1)).unbind(1)
+    brightness, contrast, saturation = (1 + amount * _uniform(images, 3, 1, 1, 1)).unbind(1)
     grey = images.mean(1, keepdim=True)
     images = grey.mean((2, 3), keepdim=True).lerp(grey.lerp(images, saturation), contrast)
-    return (images * (brightness * (1 + amount / 4 * _spread(images, 3, 1, 1)))).clamp_(0, 1)
+    return (images * (brightness * (1 + amount / 4 * _uniform(images, 3, 1, 1)))).clamp_(0, 1)
 
 
 def random_convolution(images: Tensor, share: float) -> Tensor:
@@ -115,7 +115,7 @@ def random_convolution(images: Tensor, share: float) -> Tensor:
     filtered = filters[rows] @ shifted.flatten(2)
     filtered = filtered - filtered.mean(2, keepdim=True)
     filtered = filtered / (2 * filtered.abs().amax((1, 2), keepdim=True) + 1e-4) + 0.5
-    return images.index_copy(0, rows, chosen.lerp(filtered.view_as(chosen), _spread(images, 1, 1, 1)[rows].abs()))
+    return images.index_copy(0, rows, chosen.lerp(filtered.view_as(chosen), _uniform(images, 1, 1, 1)[rows].abs()))
 
 
 def invert(images: Tensor, share: float) -> Tensor:
@@ -124,14 +124,14 @@ def invert(images: Tensor, share: float) -> Tensor:
 
 def smooth_noise(images: Tensor, amount: float) -> Tensor:
     """Add soft patches of colour, folding back what falls below black."""
-    return (images + _smooth_field(images, 3, knots=5) * (amount * _spread(images, 1, 1, 1))).abs_().clamp_(max=1)
+    return (images + _smooth_field(images, 3, knots=5) * (amount * _uniform(images, 1, 1, 1))).abs_().clamp_(max=1)
 
 
 def erase(images: Tensor, share: float) -> Tensor:
     """Grey out one rectangle, from a seventh to two thirds of each side."""
     inside = _chosen(images, share)
     for axis in (2, 3):
-        length, place = _spread(images, 2, 1, 1, 1).abs().unbind(1)
+        length, place = _uniform(images, 2, 1, 1, 1).abs().unbind(1)
         length = 0.15 + 0.5 * length
         position = torch.linspace(0, 1, images.shape[axis], device=images.device).view(-1, *[1] * (3 - axis))
         inside = inside & ((position - place * (1 - length) - length / 2).abs() < length / 2)

@@ -35,8 +35,13 @@ def by_identity(
 
 def _across_cameras(rows: np.ndarray, cameras: np.ndarray, count: int, rng: Generator) -> np.ndarray:
     rows = rng.permutation(rows)
-    by_camera = np.argsort(cameras[rows], kind="stable")
-    ordered = cameras[rows][by_camera]
-    turn = np.empty(len(rows), dtype=int)  # 0 for each camera's first image, 1 for its second, ...
-    turn[by_camera] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
-    return np.resize(rows[np.argsort(turn, kind="stable")], count)
+    return np.resize(rows[np.argsort(rank_in_group(cameras[rows]), kind="stable")], count)
+
+
+def rank_in_group(groups: np.ndarray, keys: np.ndarray | None = None) -> np.ndarray:
+    """Each row's place among those of its group, from 0: by rising `keys`, or else in the order of the rows."""
+    order = np.lexsort((groups,) if keys is None else (keys, groups))
+    ordered = groups[order]
+    ranks = np.empty(len(groups), dtype=int)
+    ranks[order] = np.arange(len(groups)) - np.searchsorted(ordered, ordered)
+    return ranks

@@ -26,9 +26,10 @@ class Stepper:
             parameters, schedule.lr, weight_decay=schedule.weight_decay, fused=fused
         )
         self.loss: nn.Module = _Loss(method)
-        if processes.count() > 1:  # BatchNorm's buffers are the same everywhere already
+        # BatchNorm's buffers are the same everywhere already, and a stage leaves the same layers unused in every step.
+        if processes.count() > 1:
             with warnings.catch_warnings(action="ignore", category=FutureWarning):  # torch 2.11 lacks the new name
-                self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False, find_unused_parameters=True)
+                self.loss = DistributedDataParallel(self.loss, broadcast_buffers=False, static_graph=True)
 
     def run(self, index: int, span: tuple[float, float], advance: Callable[[int], None]) -> dict[str, float]:
         """Round `index`, which covers `span` of the schedule. Returns the mean of each term of the loss."""

@@ -11,6 +11,9 @@ from dlstl.graph.dbscan import dbscan
 from dlstl.graph.encoding import BLOCK_ROWS, encode, encode_by_camera
 from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
+from dlstl.recipes.settings import Clustering
+
+_DEFAULT = Clustering()
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,10 @@ def find_identities(
     features: np.ndarray,
     cameras: np.ndarray | None = None,
     *,
-    k1: int = 30,
-    k2: int = 6,
-    eps: float = 0.6,
-    min_samples: int = 4,
+    k1: int = _DEFAULT.k1,
+    k2: int = _DEFAULT.k2,
+    eps: float = _DEFAULT.eps,
+    min_samples: int = _DEFAULT.min_samples,
     camera_aware: bool = False,
     device: str = "cpu",
 ) -> Identities:

@@ -4,8 +4,9 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from dlstl.blocks import for_blocks, map_blocks
+from dlstl.blocks import map_blocks
 from dlstl.graph.knn import nearest
+from dlstl.graph.mutual import reciprocal
 
 BLOCK_ROWS = 1024
 
@@ -20,7 +21,7 @@ def encode(
     """
     found = nearest(features, k=max(columns, k2, round(k1 / 2) + 1) - 1, device=device)
     ranks = _with_self(found.indices)
-    wide, narrow = _reciprocal(ranks[:, :columns]), _reciprocal(ranks[:, : round(k1 / 2) + 1])
+    wide, narrow = reciprocal(ranks[:, :columns]), reciprocal(ranks[:, : round(k1 / 2) + 1])
     return _average(_weigh(features, wide, narrow, scale), ranks[:, :k2]), found.search
 
 
@@ -45,33 +46,13 @@ def encode_by_camera(
         outside[own, : far.indices.shape[1]] = others[far.indices]
         searches |= {near.search, far.search}
     inside = _with_self(inside)
-    members = np.hstack([_reciprocal(inside[:, : k1_inside + 1]), _reciprocal(outside[:, :k1_outside])])
+    members = np.hstack([reciprocal(inside[:, : k1_inside + 1]), reciprocal(outside[:, :k1_outside])])
     weights = _weigh(features, members, np.empty((len(features), 0), np.int32), None)
     return _average(weights, np.hstack([inside[:, :k2_inside], outside[:, :k2_outside]])), "; ".join(sorted(searches))
 
 
 def _with_self(indices: np.ndarray) -> np.ndarray:
     return np.hstack([np.arange(len(indices), dtype=np.int32)[:, None], indices])
-
-
-def _reciprocal(ranks: np.ndarray) -> np.ndarray:
-    """`ranks`, with -1 in place of each neighbour that does not list the row in turn."""
-    ranks = np.ascontiguousarray(ranks)
-    mutual = np.full_like(ranks, -1)
-    for_blocks(lambda rows: _keep_mutual(ranks, rows.start, rows.stop, mutual), len(ranks), BLOCK_ROWS)
-    return mutual
-
-
-@njit(cache=True, nogil=True)
-def _keep_mutual(ranks: np.ndarray, start: int, stop: int, mutual: np.ndarray) -> None:
-    for i in range(start, stop):
-        for column, j in enumerate(ranks[i]):
-            if j >= 0:
-                listed = False
-                for back in range(ranks.shape[1]):
-                    listed |= ranks[j, back] == i
-                if listed:
-                    mutual[i, column] = j
 
 
 def _weigh(features: np.ndarray, wide: np.ndarray, narrow: np.ndarray, scale: np.ndarray | None) -> sparse.csr_array:
@@ -92,14 +73,14 @@ def _weigh_rows(
     room = (stop - start) * min(len(features), wide.shape[1] * (1 + narrow.shape[1]))
     members, weights = np.empty(room, np.int32), np.empty(room, np.float32)
     ends = np.zeros(stop - start + 1, np.int32)
-    absent, reciprocal, added = 0, 1, 2
+    absent, member, added = 0, 1, 2
     state = np.zeros(len(features), np.uint8)
     end = 0
     for i in range(start, stop):
         first = end
         for j in wide[i]:
             if j >= 0:
-                state[j], members[end] = reciprocal, j
+                state[j], members[end] = member, j
                 end += 1
         for at in range(first, end):
             theirs = narrow[members[at]]
@@ -107,7 +88,7 @@ def _weigh_rows(
             for j in theirs:
                 if j >= 0:
                     size += 1
-                    shared += state[j] == reciprocal
+                    shared += state[j] == member
             if 3 * shared > 2 * size:
                 for j in theirs:
                     if j >= 0 and state[j] == absent:
@@ -132,5 +113,5 @@ def _average(weights: sparse.csr_array, ranks: np.ndarray) -> sparse.csr_array:
     listed = ranks >= 0
     counts = listed.sum(axis=1)
     ends = np.concatenate([[0], counts.cumsum()]).astype(np.int32)
-    shares = np.repeat(1 / counts, counts).astype(np.float32)
-    return sparse.csr_array((shares, ranks[listed], ends), shape=weights.shape) @ weights
+    averaging = np.repeat(1 / counts, counts).astype(np.float32)
+    return sparse.csr_array((averaging, ranks[listed], ends), shape=weights.shape) @ weights

@@ -1,6 +1,7 @@
 """CFSM: Chang, Yang, Xiang and Hospedales, Disjoint Label Space Transfer Learning with Common Factorised Space, 2019.
 
 loss = supervised + β_M · Tr(Fᵀ L F) + β_C · factor entropy (Eq. 7), on batches half source and half target.
+`cfsm_loss` is that equation. Our additions to the paper are in cfsm_additions.py.
 """
 
 from collections.abc import Iterator
@@ -15,14 +16,15 @@ from torch import Tensor, nn
 
 from dlstl.data.domain import Domain
 from dlstl.data.samplers import shuffled
-from dlstl.graph.features import centre
-from dlstl.graph.knn import nearest
+from dlstl.methods.cfsm_additions import NeighbourGroups, centred_unit, same_camera
 from dlstl.methods.losses import prediction_entropy, prior_divergence
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import embed, gather, update_bn_stats
 from dlstl.models.model import Model, Outputs
 from dlstl.pseudo_labels.class_prior import estimate_class_prior
-from dlstl.recipes.settings import Config, Neighbourhood, Settings, Share
+from dlstl.recipes.presets import FEW_IMAGES, Preset, Situation
+from dlstl.recipes.settings import Augment, Config, Neighbourhood, Net, Schedule, Settings, Share
+from dlstl.tasks.registry import task_named
 
 # The terms that each of the paper's baselines and ablations trains on. `target` is the unlabelled target.
 _BASE = {"source", "target", "spread"}
@@ -41,6 +43,8 @@ _AUTO_STEPS = 5
 
 
 class CFSM(Method):
+    name = "cfsm"
+
     class Options(Settings):
         variant: Literal[*VARIANTS] = "full"  # type: ignore[valid-type]
         """The whole method, or one of its baselines and ablations."""
@@ -77,9 +81,39 @@ class CFSM(Method):
             self.trained = nn.ModuleList([model, self.decoder])
 
     @classmethod
+    def presets(cls, situation: Situation) -> Iterator[Preset]:
+        why = "CFSM needs a factor layer, and weights for its terms that suit the data."
+        if situation.kind == "photos":
+            yield Preset("cfsm-photos", why, model=Net(factors=256))
+        elif situation.kind == "small":
+            yield Preset(
+                "cfsm-small",
+                why,
+                model=Net(factors=50),
+                augment=Augment(texture=0),
+                adapt=Schedule(rounds=4, steps=80) if situation.few_shot else Schedule(rounds=5, steps=100),
+                method=cls.Options(beta_m=10, beta_c=0.01, pool=6000),
+            )
+            if situation.variant in ("ft-target", "train-target"):
+                why = "This variant has no unlabelled target to embed between rounds."
+                yield Preset("cfsm-labelled-only", why, adapt=Schedule(rounds=1, steps=320))
+        else:
+            yield Preset(
+                "cfsm-identities",
+                why,
+                model=Net(factors=512, pooling="gem", last_stride=1 if situation.gpu else 2),
+                adapt=Schedule(rounds=3, steps=60, epochs=1.5, fewest_steps=20, lr=3.5e-4),
+                method=cls.Options(beta_c=0.001, across_cameras=True),
+            )
+            if situation.few_images:
+                why = f"An identity has under {FEW_IMAGES} images, so only the nearest neighbour is likely to match."
+                yield Preset("cfsm-few-images", why, method=cls.Options(groups=2, reach=1, neighbours=1, beta_m=1))
+
+    @classmethod
     def fault(cls, config: Config) -> str | None:
         variant = cls.Options(**config.method).variant
-        if not VARIANTS[variant] and config.task != "few-shot":
+        task = task_named(config.task)
+        if not VARIANTS[variant] and (task.shares_classes or not task.has_classes):
             return f"The variant {variant} learns from labelled target images alone, so it needs --shots or --labels."
         return None if config.model.factors else "cfsm needs a factor layer: set model.factors."
 
@@ -88,100 +122,77 @@ class CFSM(Method):
         return config.method["variant"] != "train-target"
 
     def start_round(self, index: int, rng: Generator) -> Signs:
-        batch = self.schedule.batch
+        options, batch = self.options, self.schedule.batch
+        labelled = np.flatnonzero(self.target.labels >= 0)
         self.sources = self.source_batches(rng)
-        self.given = shuffled(np.flatnonzero(self.target.labels >= 0), batch, rng)
+        self.labelled = shuffled(labelled, batch, rng) if len(labelled) else None
         self.targets = shuffled(np.arange(len(self.target)), batch, rng)
-        self.guides: Tensor | None = None
+        self.groups: NeighbourGroups | None = None
         if "target" in self.terms:
-            pool = np.union1d(
-                rng.permutation(len(self.target))[: self.options.pool], np.flatnonzero(self.target.labels >= 0)
-            )
+            pool = np.union1d(rng.permutation(len(self.target))[: options.pool], labelled)
             update_bn_stats(self.model, self.target, rng)
-            if self.options.groups:
-                self.targets = self._neighbourhoods(pool, rng)
-            if self.config.task == "classify" and "spread" in self.terms and self.options.spread:
+            if options.groups:
+                points = gather(self.model, self.target, self._graph_points, pool)
+                self.groups = NeighbourGroups(self.target, pool, points, options.reach, options.across_cameras)
+                self.targets = self.groups.batches(batch, options.groups, rng)
+            if self.task.shares_classes and "spread" in self.terms and options.spread:
                 embedded = embed(self.model, self.target, rng.permutation(pool)[:5000])
-                self.shares = self.tensor(
+                self.class_prior = self.tensor(
                     estimate_class_prior(embedded.features, embedded.probabilities, str(self.device))
                 )
         if "weights" not in self.memory:
-            self.memory["weights"] = self._weights()
+            self.memory["weights"] = self._betas()
         return dict(zip(("beta_m", "beta_c"), self.memory["weights"].tolist(), strict=True))
 
-    def _neighbourhoods(self, pool: np.ndarray, rng: Generator) -> Iterator[np.ndarray]:
-        """A random batch holds almost no true neighbours, which leaves its graph nothing worth smoothing."""
-        size = self.options.groups
-        guides = centre(
-            gather(self.model, self.target, lambda batch: self._guide(self.model(batch)), pool),
-            self.target.cameras[pool],
-        )
-        self.pool, self.guides = pool, self.tensor(guides)
-        near = self._nearest(guides, self.target.cameras[pool])
-        anchors = shuffled(np.arange(len(pool)), max(2, self.schedule.batch // size), rng)
-        groups = (np.column_stack([rows, rng.permuted(near[rows], axis=1)[:, : size - 1]]) for rows in anchors)
-        return (pool[group.ravel()] for group in groups)
-
-    def _nearest(self, guides: np.ndarray, cameras: np.ndarray) -> np.ndarray:
-        names, counts = np.unique(cameras, return_counts=True)
-        if not self.options.across_cameras or len(names) == 1:
-            return nearest(guides, k=self.options.reach, device=str(self.device)).indices
-        near = np.empty((len(guides), min(self.options.reach, len(guides) - counts.max())), dtype=int)
-        for here in (cameras == name for name in names):
-            found = nearest(guides[here], guides[~here], k=near.shape[1], device=str(self.device))
-            near[here] = np.flatnonzero(~here)[found.indices]
-        return near
-
-    def _guide(self, outputs: Outputs) -> Tensor:
-        """What the graph is built on."""
+    def _graph_points(self, batch: Tensor) -> Tensor:
+        outputs = self.model(batch)
         return outputs.embedding if "classic_graph" in self.terms else outputs.factor_logits.sigmoid()
 
-    def _weights(self) -> np.ndarray:
+    def _betas(self) -> np.ndarray:
         """β_M and β_C. For `auto`, a few batches show what brings each term to the supervised loss's size."""
-        weights = [self.options.beta_m, self.options.beta_c]
-        if "auto" in weights:
+        betas = [self.options.beta_m, self.options.beta_c]
+        if "auto" in betas:
             self.trained.train()
             with torch.no_grad():
-                trials = [self._terms() for _ in range(_AUTO_STEPS)]
-            sizes = [sum(float(term) for trial in trials for term in trial[kind].values()) for kind in range(4)]
-            automatic = [sizes[0] / size if size else 0.0 for size in sizes[2:]]
-            weights = [auto if weight == "auto" else weight for weight, auto in zip(weights, automatic, strict=True)]
-        return np.array(weights)
+                trials = [self._terms(1.0, 1.0) for _ in range(_AUTO_STEPS)]
+
+            def size(*names: str) -> float:
+                return sum(float(trial[name]) for trial in trials for name in names if name in trial)
+
+            supervised, sizes = size("source", "triplet", "given"), (size("graph", "reconstruction"), size("factors"))
+            automatic = [supervised / term if term else 0.0 for term in sizes]
+            betas = [auto if beta == "auto" else beta for beta, auto in zip(betas, automatic, strict=True)]
+        return np.array(betas)
 
     def loss(self, progress: float) -> dict[str, Tensor]:
-        supervised, on_target, by_beta_m, by_beta_c = self._terms()
         rise = min(1.0, progress / self.options.ramp) if self.options.ramp else 1.0
-        beta_m, beta_c = (rise * self.memory["weights"]).tolist()
-        return {
-            **supervised,
-            **on_target,
-            **{name: beta_m * term for name, term in by_beta_m.items()},
-            **{name: beta_c * term for name, term in by_beta_c.items()},
-        }
+        return self._terms(*(rise * self.memory["weights"]).tolist())
 
-    def _terms(self) -> tuple[dict[str, Tensor], ...]:
-        """The next batch's terms: supervised, on the target's predictions, and those that β_M and β_C weigh."""
-        options = self.options
+    def _terms(self, beta_m: float, beta_c: float) -> dict[str, Tensor]:
+        """Eq. 7 on the next batch, less the terms that the variant leaves out."""
         source_rows = next(self.sources) if "source" in self.terms else np.empty(0, int)
-        target_rows = next(self.targets) if "target" in self.terms else np.empty(0, int)
-        given_rows = next(self.given) if self.target.labels.max() >= 0 else np.empty(0, int)
-        rows = np.concatenate([target_rows, given_rows])
-        source, both = self._forward(source_rows, rows)
+        unlabelled = next(self.targets) if "target" in self.terms else np.empty(0, int)
+        labelled = np.empty(0, int) if self.labelled is None else next(self.labelled)
+        target_rows = np.concatenate([unlabelled, labelled])
+        source, target = self._forward(source_rows, target_rows)
         supervised = self.source_loss(source, source_rows) if len(source_rows) else {}
-        on_target = {}
-        if self.config.task != "retrieve" and len(both.factor_logits):
-            logits, given_logits = self.model.classify(both).split([len(target_rows), len(given_rows)])
-            if len(given_rows):
-                supervised["given"] = F.cross_entropy(given_logits, self.tensor(self.target.labels[given_rows]))
-            if self.config.task == "classify" and len(target_rows):
-                on_target["target_entropy"] = options.target_entropy * prediction_entropy(logits)
-                if "spread" in self.terms and options.spread:
-                    on_target["spread"] = options.spread * prior_divergence(logits, self.shares)
-        return (
-            supervised,
-            on_target,
-            *self._regularisers([half for half in (source, both) if len(half.factor_logits)], rows),
-        )
+        if self.task.has_classes and len(target_rows):
+            supervised |= self._target_terms(target, len(unlabelled), labelled)
+
+        halves = [half for half in (source, target) if len(half.embedding)]
+        factor_logits = torch.cat([half.factor_logits for half in halves])
+        features = self._joined([half.embedding for half in halves])
+        factors = self._joined([half.factor_logits.sigmoid() for half in halves])
+        # The paper's graph is top-down: built on the factors, it smooths the features. The classic one is the reverse.
+        points, smoothed = (features, factors) if "classic_graph" in self.terms else (factors, features)
+        terms = cfsm_loss(supervised, smoothed, self._graph(points, target_rows), factor_logits, beta_m, beta_c)
+        if not self.terms & {"graph", "classic_graph"}:
+            del terms["graph"]
+        if "factors" not in self.terms:
+            del terms["factors"]
+        if "reconstruction" in self.terms:
+            terms["reconstruction"] = beta_m * reconstruction_loss(self.decoder(factors), features)
+        return terms
 
     def _forward(self, source_rows: np.ndarray, target_rows: np.ndarray) -> tuple[Outputs, Outputs]:
         halves = [(self.source, source_rows), (self.target, target_rows)]
@@ -190,32 +201,44 @@ class CFSM(Method):
         whole = [torch.cat(values) for values in zip(*passes, strict=True)]
         return Outputs(*(v[: len(source_rows)] for v in whole)), Outputs(*(v[len(source_rows) :] for v in whole))
 
-    def _regularisers(
-        self, halves: list[Outputs], target_rows: np.ndarray
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        def joined(parts: list[Tensor]) -> Tensor:
-            return torch.cat([F.normalize(part - part.mean(0)) if self.options.normalise else part for part in parts])
+    def _target_terms(self, target: Outputs, unlabelled: int, labelled: np.ndarray) -> dict[str, Tensor]:
+        """Cross-entropy on the labelled target images and, with shared classes, the entropy of the others."""
+        options, terms = self.options, {}
+        logits, labelled_logits = self.model.classify(target).split([unlabelled, len(labelled)])
+        if len(labelled):
+            terms["given"] = F.cross_entropy(labelled_logits, self.tensor(self.target.labels[labelled]))
+        if self.task.shares_classes and unlabelled:
+            terms["target_entropy"] = options.target_entropy * prediction_entropy(logits)
+            if "spread" in self.terms and options.spread:
+                terms["spread"] = options.spread * prior_divergence(logits, self.class_prior)
+        return terms
 
-        logits = torch.cat([half.factor_logits for half in halves])
-        features = joined([half.embedding for half in halves])
-        factors = joined([half.factor_logits.sigmoid() for half in halves])
-        by_beta_m = {}
-        if self.terms & {"graph", "classic_graph"}:
-            guides, smoothed = (factors, features) if "graph" in self.terms else (features, factors)
-            if self.guides is not None:  # from images without augmentation, or the graph would only confirm F
-                clean = self.guides[self.tensor(np.searchsorted(self.pool, target_rows))]
-                guides = torch.cat([guides[: len(guides) - len(clean)], clean])
-            cameras = np.concatenate([np.full(len(guides) - len(target_rows), -1), self.target.cameras[target_rows]])
-            apart = self.tensor((cameras[:, None] == cameras) & (cameras >= 0) & self.options.across_cameras)
-            by_beta_m["graph"] = graph_loss(smoothed, affinities(guides, self.options.neighbours, apart))
-        if "reconstruction" in self.terms:
-            by_beta_m["reconstruction"] = reconstruction_loss(self.decoder(factors), features)
-        return by_beta_m, {"factors": factor_entropy(logits)} if "factors" in self.terms else {}
+    def _joined(self, halves: list[Tensor]) -> Tensor:
+        return torch.cat([centred_unit(half) if self.options.normalise else half for half in halves])
+
+    def _graph(self, points: Tensor, target_rows: np.ndarray) -> Tensor:
+        if self.groups is not None:
+            points = self.groups.with_clean_target(points, target_rows)
+        apart = None
+        if self.options.across_cameras:
+            apart = self.tensor(same_camera(len(points) - len(target_rows), self.target.cameras[target_rows]))
+        return affinities(points, self.options.neighbours, apart)
 
     def finish(self, rng: Generator) -> None:
         """A variant that never saw the unlabelled target does not get its statistics either."""
         if "target" in self.terms and self.options.by_domain:
             super().finish(rng)
+
+
+def cfsm_loss(
+    supervised: dict[str, Tensor], features: Tensor, graph: Tensor, factor_logits: Tensor, beta_m: float, beta_c: float
+) -> dict[str, Tensor]:
+    """The terms of Eq. 7. `features` is F, (batch, D); `graph` is (batch, batch); `factor_logits` is z."""
+    return {
+        **supervised,
+        "graph": beta_m * graph_loss(features, graph),
+        "factors": beta_c * factor_entropy(factor_logits),
+    }
 
 
 def factor_entropy(logits: Tensor) -> Tensor:

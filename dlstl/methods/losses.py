@@ -14,7 +14,7 @@ def consistency_loss(logits: Tensor, guide: Tensor) -> Tensor:
     return F.cross_entropy(logits, (2 * guide.detach()).softmax(1))
 
 
-def prior_divergence(logits: Tensor, shares: Tensor) -> Tensor:
-    """KL divergence of the batch's mean prediction from the expected class `shares`, (classes,)."""
+def prior_divergence(logits: Tensor, class_prior: Tensor) -> Tensor:
+    """KL divergence of the batch's mean prediction from the expected `class_prior`, (classes,)."""
     mean = logits.softmax(1).mean(0).clamp(min=1e-8)
-    return (mean * (mean.log() - shares.clamp(min=1e-8).log())).sum()
+    return (mean * (mean.log() - class_prior.clamp(min=1e-8).log())).sum()

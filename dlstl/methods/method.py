@@ -2,28 +2,31 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from dlstl.data.augment import augment
+from dlstl.data.augment import augment, for_target
 from dlstl.data.domain import Domain, to_device
 from dlstl.models.inference import update_bn_stats
 from dlstl.models.model import Model, Outputs, Spec
-from dlstl.recipes.settings import Augment, Config, Settings
+from dlstl.recipes.presets import Preset, Situation
+from dlstl.recipes.settings import Config, Settings
 from dlstl.tasks.registry import task_named
+from dlstl.tasks.task import Task
 
 Signs = dict[str, Any]
 
 
 class Method:
-    """One stage of training. `target` carries no labels but those that the user gave to learn from.
+    """One stage of training. `target` carries no labels but those of `--labels` or `--shots`.
 
     Domains go through the model in separate batches, so each is normalised by its own statistics.
     """
 
+    name: ClassVar[str]
     stage: ClassVar[str] = "adapt"
     Options: ClassVar[type[Settings]] = Settings
 
@@ -33,8 +36,23 @@ class Method:
         self.schedule = config.adapt if self.stage == "adapt" else config.pretrain
         self.seed = config.seed if self.stage == "adapt" else config.pretrain_seed
         self.task, self.device = task_named(config.task), target.device
+        self.target_augmentation = for_target(config.augment)
         self.trained: nn.Module = model  # with any layers that only training needs
         self.memory: dict[str, np.ndarray] = {}  # all else that outlives a round
+
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        return True
+
+    @classmethod
+    def presets(cls, situation: Situation) -> Iterator[Preset]:
+        """This method's defaults, which are laid over those for the data."""
+        return iter(())
+
+    @classmethod
+    def variants(cls) -> tuple[str, ...]:
+        field = cls.Options.model_fields.get("variant")
+        return get_args(field.annotation) if field else ()
 
     @classmethod
     def fault(cls, config: Config) -> str | None:
@@ -58,11 +76,11 @@ class Method:
         return min(schedule.steps, max(schedule.fewest_steps, by_epochs))
 
     def start_round(self, index: int, rng: Generator) -> Signs:
-        """Label the target and set up the round's batches. Returns label-free signs of progress."""
+        """Pseudo-label the target and set up the round's batches. Returns label-free signs of progress."""
         return {}
 
     def stop_reason(self, history: list[Signs]) -> Signs:
-        """What every round's signs so far call for: nothing, or the reason to stop, as `settled` or `collapsed`."""
+        """From every round's signs so far: nothing, or why to stop, under the key `settled` or `collapsed`."""
         return {}
 
     def loss(self, progress: float) -> dict[str, Tensor]:
@@ -76,10 +94,8 @@ class Method:
         return self.model(self.augmented(domain, rows, strong=strong), source=domain is self.source)
 
     def augmented(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
-        return augment(domain.batch(rows), self.augmentation(domain), strong=strong, source=domain is self.source)
-
-    def augmentation(self, domain: Domain) -> Augment:
-        return self.config.augment
+        settings = self.config.augment if domain is self.source else self.target_augmentation
+        return augment(domain.batch(rows), settings, strong=strong)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return to_device(array, self.device)

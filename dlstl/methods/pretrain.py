@@ -1,15 +1,23 @@
 """Training on the source alone: the start of every method, and the whole of `source-only`."""
 
+from collections.abc import Iterator
+
 from numpy.random import Generator
 from torch import Tensor
 
 from dlstl.methods.method import Method, Signs
+from dlstl.recipes.presets import DEEPER_NET, Preset, Situation
 
 
 class Pretrain(Method):
-    """Its target is the source, which so sets the number of steps and BatchNorm's final statistics."""
+    """The source is also passed as its target, and so sets the number of steps and BatchNorm's final statistics."""
 
-    stage = "pretrain"
+    name, stage = "source-only", "pretrain"
+
+    @classmethod
+    def presets(cls, situation: Situation) -> Iterator[Preset]:
+        if situation.kind == "small" and situation.shares_classes and situation.large_source:
+            yield DEEPER_NET  # as selftrain has, so that it can reuse this pretraining
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         self.batches = self.source_batches(rng)

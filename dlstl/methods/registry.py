@@ -1,4 +1,4 @@
-"""The methods by name, and the class that serves each task."""
+"""The methods. Classes that serve different tasks may share a name."""
 
 from dlstl.errors import InputError, suggestion
 from dlstl.methods.cfsm import CFSM
@@ -7,18 +7,31 @@ from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.selftrain_classes import SelfTrainClasses
 from dlstl.methods.selftrain_identities import SelfTrainIdentities
 from dlstl.methods.transductive import Transductive
+from dlstl.tasks.registry import TASKS, task_named
 
-METHODS: dict[str, dict[str, type[Method]]] = {
-    "selftrain": {"classify": SelfTrainClasses, "few-shot": SelfTrainClasses, "retrieve": SelfTrainIdentities},
-    "cfsm": {"classify": CFSM, "few-shot": CFSM, "retrieve": CFSM},
-    "transductive": {"classify": Transductive},
-    "source-only": {"classify": Pretrain, "few-shot": Pretrain, "retrieve": Pretrain},
-}
+METHODS: tuple[type[Method], ...] = (
+    SelfTrainClasses,
+    SelfTrainIdentities,
+    CFSM,
+    Transductive,
+    Pretrain,
+)
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys(method.name for method in METHODS))
+
+
+def tasks_of(*methods: type[Method]) -> list[str]:
+    return [name for name, task in TASKS.items() if any(method.serves(task) for method in methods)]
 
 
 def method_for(name: str, task: str) -> type[Method]:
-    if name not in METHODS:
-        raise InputError(f"There is no method {name}: choose {', '.join(METHODS)}.{suggestion(name, METHODS)}")
-    if task not in METHODS[name]:
-        raise InputError(f"The method {name} cannot do the task {task}, only {' and '.join(METHODS[name])}.")
-    return METHODS[name][task]
+    named = [method for method in METHODS if method.name == name]
+    if not named:
+        names = method_names()
+        raise InputError(f"There is no method {name}: choose {', '.join(names)}.{suggestion(name, names)}")
+    for method in named:
+        if method.serves(task_named(task)):
+            return method
+    raise InputError(f"The method {name} cannot do the task {task}, only {' and '.join(tasks_of(*named))}.")

@@ -1,5 +1,7 @@
 """`selftrain` for `retrieve`: cluster the target, and pull each image towards its cluster in every camera."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -13,28 +15,58 @@ from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.pseudo_labels.identities import ROWS_PER_NEIGHBOUR, discover
-from dlstl.recipes.settings import Clustering, Share
+from dlstl.recipes.presets import MODEST_TARGET, SMALL_TARGET, Preset, Situation
+from dlstl.recipes.settings import Clustering, Schedule, Share
+from dlstl.tasks.task import Task
 
 _GROWING_ROUNDS = 7
-_OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera centre
+_OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera proxy
 
 
 class SelfTrainIdentities(Method):
+    """A camera proxy is the centre of one cluster's images in one camera (Wang et al. 2021)."""
+
+    name = "selftrain"
+
     class Options(Clustering):
         temperature: PositiveFloat = 0.05
         """Of the loss against cluster centres."""
         camera_temperature: PositiveFloat = 0.05
-        """Of the losses against camera centres."""
+        """Of the losses against camera proxies."""
         momentum: Share = 0.2
         """The weight of a centre's old value when a batch moves it."""
         negatives: PositiveInt = 50
-        """How many of other clusters' camera centres, the nearest, an image is pushed from."""
+        """How many of other clusters' camera proxies, the nearest, an image is pushed from."""
         cameras: NonNegativeFloat = 1.0
-        """The weight of the loss against camera centres, beside that against cluster centres."""
+        """The weight of the loss against camera proxies, beside that against cluster centres."""
         online: NonNegativeInt = 0
-        """In how many cameras, at most, an image is also pulled to the nearest centre, whatever its cluster."""
+        """In how many cameras, at most, an image is also pulled to the nearest proxy, whatever its cluster."""
         source: NonNegativeFloat = 0
         """The weight of the source's loss, which keeps a small target from erasing what the source taught."""
+
+    @classmethod
+    def serves(cls, task: Task) -> bool:
+        return not task.has_classes
+
+    @classmethod
+    def presets(cls, situation: Situation) -> Iterator[Preset]:
+        if situation.kind != "identities":
+            return
+        yield Preset(
+            "selftrain-identities",
+            "Training on wrongly merged identities does harm, so clusters are tighter, and mended online.",
+            method=cls.Options(eps=0.45, camera_temperature=0.07, online=3),
+        )
+        if situation.modest_target and not situation.gpu:
+            why = f"The target has under {MODEST_TARGET:,} images, and needs fewer rounds."
+            yield Preset("selftrain-modest-target", why, adapt=Schedule(rounds=14))
+        if situation.small_target:
+            yield Preset(
+                "selftrain-small-target",
+                f"The target has under {SMALL_TARGET:,} images, which alone would erase what the source taught.",
+                adapt=Schedule(rounds=8, epochs=1, lr=2e-4),
+                method=cls.Options(source=1),
+            )
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
@@ -42,8 +74,8 @@ class SelfTrainIdentities(Method):
         features = embed(self.model, self.target).features
         found, k1 = discover(features, cameras, self.options, str(self.device), self._most_k1(index))
         self.memory["k1"] = np.array(max(k1, int(self.memory.get("k1", 0))))
-        self.labels, inside = found.labels, found.labels >= 0
-        clusters = int(self.labels.max()) + 1
+        self.pseudo_labels, inside = found.labels, found.labels >= 0
+        clusters = int(self.pseudo_labels.max()) + 1
         signs = {**self._changed(), "k1": k1, "clusters": clusters, "outliers": float(1 - inside.mean())}
         if clusters < 2 and index:
             return signs
@@ -52,31 +84,34 @@ class SelfTrainIdentities(Method):
                 f"Clustering found {clusters} identities among {len(features):,} target images, even on the smallest "
                 "neighbourhoods. The images may be too few, or all alike."
             )
-        pairs, views = np.unique(np.stack([self.labels, cameras], 1)[inside], axis=0, return_inverse=True)
-        self.views = np.full(len(features), -1)
-        self.views[inside] = views.ravel()
-        self.view_labels = self.tensor(pairs[:, 0])
-        self.view_cameras = self.tensor(np.unique(pairs[:, 1], return_inverse=True)[1])
+        pairs, proxies = np.unique(np.stack([self.pseudo_labels, cameras], 1)[inside], axis=0, return_inverse=True)
+        self.proxy_of = np.full(len(features), -1)
+        self.proxy_of[inside] = proxies.ravel()
+        self.proxy_labels = self.tensor(pairs[:, 0])
+        self.proxy_cameras = self.tensor(np.unique(pairs[:, 1], return_inverse=True)[1])
         self.camera_count = len(np.unique(pairs[:, 1]))
-        self.online = min(self.options.online, len(pairs) // clusters)  # no more than see an average cluster
+        self.online = min(self.options.online, len(pairs) // clusters)  # at most the cameras of an average cluster
         members = self.tensor(features[inside])
-        self.centres = _means(members, self.tensor(self.labels[inside]), clusters)
-        self.view_centres = _means(members, self.tensor(self.views[inside]), len(pairs))
-        instances = min(self.schedule.instances, int(np.median(np.bincount(self.labels[inside]))))
-        self.batches = by_identity(self.labels, cameras, self.schedule.batch, instances, rng)
+        self.centres = _means(members, self.tensor(self.pseudo_labels[inside]), clusters)
+        self.camera_proxies = _means(members, self.tensor(self.proxy_of[inside]), len(pairs))
+        instances = min(self.schedule.instances, int(np.median(np.bincount(self.pseudo_labels[inside]))))
+        self.batches = by_identity(self.pseudo_labels, cameras, self.schedule.batch, instances, rng)
         self.sources = self.source_batches(rng)
         self.last_batch: tuple[Tensor, Tensor, Tensor] | None = None
         return {**signs, "cameras_per_cluster": len(pairs) / clusters, "search": found.search}
 
     def _most_k1(self, index: int) -> float:
-        """Training gathers images into clumps, which pass for larger identities: in time, or at once if few."""
+        """Training draws images into clumps that look like larger identities, and would raise k1 without cause.
+
+        So k1 may grow only in the first rounds, and never on a small target.
+        """
         may_grow = index < _GROWING_ROUNDS and len(self.target) >= ROWS_PER_NEIGHBOUR * self.options.k1
         return np.inf if may_grow else float(self.memory.get("k1", np.inf))
 
     def _changed(self) -> Signs:
-        before, self.memory["labels"] = self.memory.get("labels", np.full(len(self.target), -1)), self.labels
-        both = (before >= 0) & (self.labels >= 0)
-        return {"changed": pairs_changed(before[both], self.labels[both])} if both.any() else {}
+        before, self.memory["labels"] = self.memory.get("labels", np.full(len(self.target), -1)), self.pseudo_labels
+        both = (before >= 0) & (self.pseudo_labels >= 0)
+        return {"changed": pairs_changed(before[both], self.pseudo_labels[both])} if both.any() else {}
 
     def stop_reason(self, history: list[Signs]) -> Signs:
         return stop_reason_for_identities(history)
@@ -84,18 +119,18 @@ class SelfTrainIdentities(Method):
     def loss(self, progress: float) -> dict[str, Tensor]:
         self._move_centres()
         options, rows = self.options, next(self.batches)
-        labels, views = self.tensor(self.labels[rows]), self.tensor(self.views[rows])
+        labels, proxies = self.tensor(self.pseudo_labels[rows]), self.tensor(self.proxy_of[rows])
         features = F.normalize(self.forward_augmented(self.target, rows).embedding)
         terms = {"cluster": F.cross_entropy(features @ self.centres.T / options.temperature, labels)}
-        if options.cameras and len(self.view_centres) > len(self.centres):
-            logits = features @ self.view_centres.T / options.camera_temperature
-            own = labels[:, None] == self.view_labels
+        if options.cameras and len(self.camera_proxies) > len(self.centres):
+            logits = features @ self.camera_proxies.T / options.camera_temperature
+            own = labels[:, None] == self.proxy_labels
             terms["camera"] = options.cameras * across_cameras(logits, own, options.negatives)
             if self.online:
-                likeness = self.view_centres[views].lerp(features.detach(), _OWN_WEIGHT) @ self.view_centres.T
-                near = nearest_by_camera(likeness, self.view_cameras, self.camera_count, self.online)
+                similarities = self.camera_proxies[proxies].lerp(features.detach(), _OWN_WEIGHT) @ self.camera_proxies.T
+                near = nearest_by_camera(similarities, self.proxy_cameras, self.camera_count, self.online)
                 terms["online"] = options.cameras * across_cameras(logits, near, options.negatives)
-        self.last_batch = features.detach(), labels, views
+        self.last_batch = features.detach(), labels, proxies
         if options.source:
             rows = next(self.sources)
             terms |= {
@@ -107,29 +142,29 @@ class SelfTrainIdentities(Method):
     def _move_centres(self) -> None:
         """A step late and in place, since the backward pass needs them as they were, and they are too large to copy."""
         if self.last_batch is not None:
-            features, labels, views = self.last_batch
+            features, labels, proxies = self.last_batch
             _move(self.centres, features, labels, self.options.momentum)
-            _move(self.view_centres, features, views, self.options.momentum)
+            _move(self.camera_proxies, features, proxies, self.options.momentum)
 
 
 def across_cameras(logits: Tensor, own: Tensor, negatives: int) -> Tensor:
-    """Cross-entropy shared among an image's `own` camera centres, against the nearest others (Wang et al. 2021).
+    """Cross-entropy shared among an image's `own` camera proxies, against the nearest others (Wang et al. 2021).
 
-    `logits` and the mask `own` are (batch, centres).
+    `logits` and the mask `own` are (batch, proxies).
     """
     others = logits.masked_fill(own, -torch.inf).topk(min(negatives, logits.shape[1])).values
     total = torch.cat([logits.masked_fill(~own, -torch.inf), others], dim=1).logsumexp(1)
     return (total - (logits * own).sum(1) / own.sum(1)).mean()
 
 
-def nearest_by_camera(likeness: Tensor, cameras: Tensor, camera_count: int, count: int) -> Tensor:
-    """A mask of each row's likest centre in each camera, in the `count` cameras where it is likest (O2CAP).
+def nearest_by_camera(similarities: Tensor, cameras: Tensor, camera_count: int, count: int) -> Tensor:
+    """A mask of each row's nearest proxy in each camera, in the `count` cameras where it is nearest (O2CAP).
 
-    These are chosen afresh at each step, so they can undo the clustering's mistakes. `likeness` is (batch, centres).
+    Chosen afresh at each step, they can undo the clustering's mistakes. `similarities` is (batch, proxies).
     """
-    best = likeness.new_full((len(likeness), camera_count), -torch.inf)
-    best = best.scatter_reduce(1, cameras.expand_as(likeness), likeness, "amax")
-    return (likeness == best[:, cameras]) & (likeness >= best.topk(count).values[:, -1:])
+    best = similarities.new_full((len(similarities), camera_count), -torch.inf)
+    best = best.scatter_reduce(1, cameras.expand_as(similarities), similarities, "amax")
+    return (similarities == best[:, cameras]) & (similarities >= best.topk(count).values[:, -1:])
 
 
 def _means(features: Tensor, groups: Tensor, count: int) -> Tensor:

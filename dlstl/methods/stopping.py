@@ -4,7 +4,7 @@ import numpy as np
 
 from dlstl.methods.method import Signs
 
-_SETTLED = 0.001  # the share of labels that may still change
+_SETTLED = 0.001  # the share of pseudo-labels that may still change
 _CALM_ROUNDS = 3
 _CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.5  # twice what healthy runs change in their first round
 
@@ -25,9 +25,9 @@ def stop_reason_for_identities(history: list[Signs]) -> Signs:
     most = max(signs["clusters"] for signs in alike)
     if now["clusters"] < max(2, most / 4):
         return {"collapsed": f"the clusters fell to {now['clusters']}"}
-    stop_reason = _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
+    reason = _by_change(history, _PAIRS_CHANGED) if history[-2:] == alike[-2:] else {}
     growing = np.ptp([signs["outliers"] for signs in history[-_CALM_ROUNDS - 1 :]]) > _SETTLED
-    return {} if growing and "settled" in stop_reason else stop_reason
+    return {} if growing and "settled" in reason else reason
 
 
 def _by_change(history: list[Signs], most: float) -> Signs:

@@ -1,9 +1,10 @@
 """Sener, Song, Saxena and Savarese, Learning Transferrable Representations for Unsupervised Domain Adaptation, 2016.
 
-Each step labels the target's half of the batch by transduction (Eq. 2), then learns the metric from it (Eq. 3, 4).
+Each step pseudo-labels its target images by transduction (Eq. 2), then learns the metric from it (Eq. 3, 4).
 """
 
 import copy
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,7 +22,9 @@ from dlstl.graph.vote import vote
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.models.model import Model, Spec
-from dlstl.recipes.settings import Config, Neighbourhood, Transduction
+from dlstl.recipes.presets import Preset, Situation
+from dlstl.recipes.settings import Augment, Config, Neighbourhood, Net, Schedule, Transduction
+from dlstl.tasks.task import Task
 
 _REFERENCES = 5000  # the most source embeddings that the finished model keeps to vote with
 
@@ -30,11 +33,13 @@ class _Batch(NamedTuple):
     source: Tensor  # embeddings
     target: Tensor
     source_labels: Tensor
-    labels: Tensor  # the target's, by transduction; -1 for reject
+    pseudo_labels: Tensor  # the target's, by transduction; -1 for reject
     neighbours: Tensor  # the target's graph
 
 
 class Transductive(Method):
+    name = "transductive"
+
     class Options(Transduction):
         variant: Literal["full", "no-reject", "knn-only"] = "full"
         """The whole method; without the reject label; or without the graph as well."""
@@ -64,6 +69,24 @@ class Transductive(Method):
         model.target_projection.load_state_dict(model.source_projection.state_dict())
 
     @classmethod
+    def serves(cls, task: Task) -> bool:
+        return task.shares_classes
+
+    @classmethod
+    def presets(cls, situation: Situation) -> Iterator[Preset]:
+        small = situation.kind == "small"
+        yield Preset(
+            "transductive",
+            "The method needs a last layer for each domain, large batches, and costs that suit unit embeddings.",
+            model=Net(projection=128),
+            augment=Augment(texture=0) if small else None,
+            adapt=Schedule(rounds=10, steps=50, batch=128, lr=1e-3)
+            if small
+            else Schedule(steps=10, batch=256, lr=3e-4),
+            method=cls.Options(smoothness=0.02, reject_first=0.2, reject_step=0.03, scale=8),
+        )
+
+    @classmethod
     def fault(cls, config: Config) -> str | None:
         return None if config.model.projection else "transductive needs its last layers: set model.projection."
 
@@ -90,7 +113,7 @@ class Transductive(Method):
         self.reject_cost = options.reject_first + index * options.reject_step if options.variant == "full" else None
         self.model.train()
         with torch.no_grad():
-            labels = self._transduced_batch().labels
+            labels = self._transduced_batch().pseudo_labels
         return {"rejected": float((labels < 0).float().mean())}
 
     def _transduced_batch(self) -> _Batch:
@@ -103,8 +126,8 @@ class Transductive(Method):
         votes = vote(nearest(unknown, known, k=self.voters), self.source.labels[rows], len(self.model.spec.classes))
         graph = nearest(unknown, k=settings.neighbours)
         labels = transduce(votes, graph, smoothness=settings.smoothness, reject_cost=self.reject_cost)
-        given = self.target.labels[target_rows]
-        numbers = self.source.labels[rows], np.where(given >= 0, given, labels), graph.indices
+        target_labels = self.target.labels[target_rows]
+        numbers = self.source.labels[rows], np.where(target_labels >= 0, target_labels, labels), graph.indices
         return _Batch(source, target, *(self.tensor(array.astype(np.int64)) for array in numbers))
 
     def _embedded(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
@@ -114,12 +137,14 @@ class Transductive(Method):
     def loss(self, progress: float) -> dict[str, Tensor]:
         options, batch = self.options, self._transduced_batch()
         similarities = options.scale * batch.source @ batch.target.T
-        hinges, anchors = triplet_loss(similarities, batch.source_labels, batch.labels, options.margin)
-        pairwise = self.model.spec.transduction.smoothness * pairwise_loss(batch.target, batch.neighbours, batch.labels)
+        hinges, anchors = triplet_loss(similarities, batch.source_labels, batch.pseudo_labels, options.margin)
+        pairwise = self.model.spec.transduction.smoothness * pairwise_loss(
+            batch.target, batch.neighbours, batch.pseudo_labels
+        )
         each = (anchors > 0) / anchors.clamp(min=1)  # with no anchor there is nothing to learn from
         terms = {"triplet": each * hinges, "pairwise": each * pairwise}
         if options.both_ways:
-            hinges, anchors = triplet_loss(similarities.T, batch.labels, batch.source_labels, options.margin)
+            hinges, anchors = triplet_loss(similarities.T, batch.pseudo_labels, batch.source_labels, options.margin)
             terms["target_triplet"] = hinges / anchors.clamp(min=1)
         return terms
 

@@ -9,19 +9,21 @@ import numpy as np
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
 from dlstl.errors import InputError
-from dlstl.methods.registry import method_for
+from dlstl.methods.method import Method
+from dlstl.methods.registry import METHODS, method_for, method_names
 from dlstl.models.backbones import check_backbone
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.progress import log
-from dlstl.recipes.load import Layer, defaults, merged, under, validated
+from dlstl.recipes import presets
+from dlstl.recipes.load import Layer, merged, under, validated
+from dlstl.recipes.presets import Kind, Preset, Situation
 from dlstl.recipes.settings import Config
 from dlstl.runs.folder import Run
+from dlstl.tasks.registry import TASKS, task_named
 from dlstl.tasks.splits import TRAINING
+from dlstl.tasks.task import Task
 
-_SMALL_SIDE = 64  # images up to this size get a small net
-_TARGET_SIZES = {"modest-target": 3000, "small-target": 1000}  # fewer images to adapt to than these
-_LARGE_SOURCE = 20_000  # images, enough to train a deeper net from scratch
-_FEW_IMAGES = 8  # of each identity, below which CFSM pairs images and does not group them
+_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,10 @@ class Overrides:
     def method_name(self) -> str:
         return str(self.get("method_name", "selftrain")).lower()
 
+    def under(self, conditions: dict[str, bool]) -> "Overrides":
+        """With the recipe's `[when.X]` tables resolved."""
+        return Overrides(under(self.recipe, conditions), self.options)
+
 
 def as_begun(overrides: Overrides, run: Run) -> Overrides:
     """Defaults change between releases, so a run that an earlier one began keeps those that it had."""
@@ -57,18 +63,21 @@ def as_begun(overrides: Overrides, run: Run) -> Overrides:
     return Overrides(merged(kept, overrides.recipe), overrides.options)
 
 
-def configure(overrides: Overrides, task: str, source: Data, target: Data, device_type: str) -> Config:
+def configure(
+    overrides: Overrides, task: str, source: Data, target: Data, device_type: str
+) -> tuple[Config, list[Preset]]:
+    """The config, and the presets that went into it."""
     name = overrides.method_name
     method = method_for(name, task)
-    kind, conditions = _kind_of_data(overrides, task, source, target)
-    conditions |= {
-        size for size, most in _TARGET_SIZES.items() if np.isin(target.column("split"), TRAINING).sum() < most
-    }
-    conditions |= {task, name, device_type, str(overrides.get("method.variant", "full"))}
-    layer = merged(under(defaults(kind), conditions), under(overrides.recipe, conditions))
+    conditions = _conditions(overrides, task_named(task), source, target, device_type)
+    overrides = overrides.under(conditions)
+    chosen = defaults(_situation(overrides, conditions, task_named(task), source, target), method)
+    layer = merged(*(preset.layer() for preset in chosen), overrides.recipe)
     if method.stage == "pretrain":
         layer.pop("method", None)  # a recipe for another method may still be run as its source-only baseline
-    layer = merged(layer, defaults("smoke") if overrides.get("smoke") else {}, overrides.options)
+    if overrides.get("smoke"):
+        chosen, layer = [*chosen, presets.SMOKE], merged(layer, presets.SMOKE.layer())
+    layer = merged(layer, overrides.options)
     if source.features is not None:
         layer = merged(layer, {"model": {"backbone": "none", "frozen": True}})
     layer = {"pretrain_seed": layer.get("seed", 0), **layer, "task": task, "method_name": name}
@@ -79,27 +88,60 @@ def configure(overrides: Overrides, task: str, source: Data, target: Data, devic
         raise InputError(f"The net {config.model.backbone} starts from random weights, so it cannot be frozen.")
     if fault := method.fault(config):
         raise InputError(fault)
-    return config
+    return config, chosen
 
 
-def _kind_of_data(overrides: Overrides, task: str, source: Data, target: Data) -> tuple[str, set[str]]:
-    """Which file of defaults applies, and which of its conditions hold. The target's labels play no part."""
-    backbone = overrides.get("model.backbone")
-    conditions = {"large-source"} if len(source) >= _LARGE_SOURCE else set()
-    if task == "retrieve" and np.median(np.bincount(source.codes("label"))) < _FEW_IMAGES:
-        conditions.add("few-images")
+def defaults(situation: Situation, method: type[Method]) -> list[Preset]:
+    return [*presets.data_presets(situation), *method.presets(situation)]
+
+
+def _conditions(overrides: Overrides, task: Task, source: Data, target: Data, device_type: str) -> dict[str, bool]:
+    """Every name that `[when.NAME]` may have in a recipe, and whether it holds. The target's labels play no part."""
     if (source.features is None) != (target.features is None):
         raise InputError(f"{source.name} and {target.name} must both be images, or both be embeddings.")
+    adapted = int(np.isin(target.column("split"), TRAINING).sum())
+    variants = [variant for method in METHODS for variant in method.variants()]
+    conditions = {
+        **dict.fromkeys([*TASKS, *method_names(), *variants, *_DEVICES, "fine-tune"], False),
+        **dict.fromkeys([task.name, overrides.method_name, device_type], True),
+        "tall": target.features is None and is_tall(typical_size(target)),
+        "large-source": len(source) >= presets.LARGE_SOURCE,
+        "few-images": not task.has_classes and bool(np.median(np.bincount(source.codes("label"))) < presets.FEW_IMAGES),
+        "modest-target": adapted < presets.MODEST_TARGET,
+        "small-target": adapted < presets.SMALL_TARGET,
+    }
+    asked = overrides.under(conditions)  # the last two depend on settings, which other tables may hold
+    conditions |= {variant: variant == asked.get("method.variant", "full") for variant in variants}
+    return conditions | {"fine-tune": asked.get("model.frozen") is False}
+
+
+def _situation(overrides: Overrides, conditions: dict[str, bool], task: Task, source: Data, target: Data) -> Situation:
+    return Situation(
+        kind=_kind_of_data(overrides.get("model.backbone"), task, source, target),
+        has_classes=task.has_classes,
+        shares_classes=task.shares_classes,
+        gpu=not conditions["cpu"],
+        tall=conditions["tall"],
+        fine_tune=source.features is None and overrides.get("model.frozen") is False,
+        large_source=conditions["large-source"],
+        few_images=conditions["few-images"],
+        modest_target=conditions["modest-target"],
+        small_target=conditions["small-target"],
+        variant=str(overrides.get("method.variant", "full")),
+    )
+
+
+def _kind_of_data(backbone: str | None, task: Task, source: Data, target: Data) -> Kind:
     if source.features is not None:
         if backbone not in (None, "none"):
             raise InputError(f"{source.name} holds embeddings, so there is nothing for the backbone {backbone} to do.")
-        return "retrieve" if task == "retrieve" else "photos", conditions
-    if backbone == "none":
+    elif backbone == "none":
         raise InputError(f"{source.name} holds images, and this model reads embeddings.")
+    elif backbone in SMALL_NETS or (backbone is None and _are_small(source, target)):
+        return "small"
+    return "photos" if task.has_classes else "identities"
+
+
+def _are_small(source: Data, target: Data) -> bool:
     size = typical_size(target)
-    small = max(*size, *typical_size(source)) <= _SMALL_SIDE and not is_tall(size)
-    if backbone in SMALL_NETS or (small and backbone is None):
-        return "small", conditions
-    conditions |= {"tall"} if is_tall(size) else set()
-    conditions |= {"fine-tune"} if overrides.get("model.frozen") is False else set()
-    return "retrieve" if task == "retrieve" else "photos", conditions
+    return max(*size, *typical_size(source)) <= presets.SMALL_SIDE and not is_tall(size)

@@ -38,6 +38,7 @@ class Job:
     scored: Data  # the rows to score, with their labels
     split: str
     search: RetrievalSplit | None  # for retrieval, how they are scored
+    presets: dict[str, str]  # why each one applied, by name
 
 
 def plan(
@@ -64,7 +65,7 @@ def plan(
     target = merge(target_sets, shared_labels=task != "retrieve") if target_sets else source
     _check_widths(source, target)
     source = _labelled_source(source)
-    config = configure(overrides, task, source, target, device.type)
+    config, presets = configure(overrides, task, source, target, device.type)
 
     if config.shots:
         given = draw_shots(training_rows(target), config.shots, config.seed)
@@ -95,7 +96,8 @@ def plan(
         report_class_mismatch(scored, spec.classes)
     predicted = a_few(adapted) if not config.predictions else adapted if task == "retrieve" else hidden
     table = digest_of(*map(target.column, ("label", "camera", "split")))
-    return Job(config, device, spec, source, adapted, table, predicted, scored, split, search)
+    reasons = {preset.name: preset.why for preset in presets}
+    return Job(config, device, spec, source, adapted, table, predicted, scored, split, search, reasons)
 
 
 def _read_all(specs: Sets, root: DataSpec | None, config: Config) -> list[Data]:

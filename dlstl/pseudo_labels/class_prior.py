@@ -1,6 +1,6 @@
 """Telling a classifier's bias from a target whose classes really are uneven, without labels.
 
-A shifted classifier favours some classes, and evening out its predictions mends that. But if the target is truly
+A shifted classifier favours some classes, and balancing its predictions corrects that. But if the target is truly
 uneven, even shares can only be had by cutting through clusters. The k-NN graph shows which of the two it is.
 """
 
@@ -11,7 +11,7 @@ from dlstl.graph.knn import Neighbours
 from dlstl.graph.propagate import smooth
 from dlstl.pseudo_labels.graph_labels import class_graph
 
-# How many times more edges even shares may cut: up to the first they are believed, and from the second not at all.
+# Edges cut with balancing, over those cut without. Balancing is full below the first, and off above the second.
 _CUT_GROWTH = (1.25, 1.6)
 
 
@@ -35,14 +35,12 @@ def cut_share(labels: np.ndarray, graph: Neighbours) -> float:
 
 def evenness_of(probabilities: np.ndarray, graph: Neighbours) -> float:
     """From 1, if equal shares fit the graph about as well as the predictions do, to 0 if they fit far worse."""
-    free, even = (
-        cut_share(smoothed.argmax(1), graph) + 0.005 for smoothed in (probabilities, sinkhorn_balance(probabilities))
-    )
+    free, even = (cut_share(each.argmax(1), graph) + 0.005 for each in (probabilities, sinkhorn_balance(probabilities)))
     return float(np.interp(even / free, _CUT_GROWTH, (1, 0)))
 
 
 def estimate_class_prior(features: np.ndarray, probabilities: np.ndarray, device: str) -> np.ndarray:
-    """The target's class shares: the predicted ones, drawn towards equal as far as the graph allows."""
+    """Each class's share of the target's predictions, drawn towards equal as far as the graph allows."""
     graph = class_graph(centre(features), 10, probabilities.shape[1], device)
     smoothed = smooth(probabilities, graph, strength=0.9, steps=25)
     return sinkhorn_balance(smoothed, evenness_of(smoothed, graph)).mean(0)

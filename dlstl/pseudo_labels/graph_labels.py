@@ -1,11 +1,12 @@
 """Labelling a whole target at once, from votes or from a few given labels. Needs no torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from pydantic import NonNegativeFloat
 
 from dlstl.graph.knn import Neighbours, nearest
+from dlstl.graph.mutual import mutual
 from dlstl.graph.propagate import poisson, smooth
 from dlstl.graph.swap import transduce
 from dlstl.recipes.settings import Share, Transduction
@@ -52,7 +53,7 @@ def label_graph(
         smoothed = votes = poisson(graph, given, n_classes)
         unreached = smoothed.max(1) == smoothed.min(1)  # in a part of the graph that holds no given label
     else:
-        graph = _mutual(graph) if settings.mutual else graph
+        graph = mutual(graph) if settings.mutual else graph
         weighed = votes.copy()
         weighed[known] = _GIVEN_WEIGHT * _one_hot(given[known], n_classes)
         smoothed = smooth(weighed, graph, strength=settings.smoothing)
@@ -72,14 +73,6 @@ def label_graph(
 def class_graph(features: np.ndarray, neighbours: int, n_classes: int, device: str) -> Neighbours:
     """The k-NN graph, with no more neighbours than half of an average class: more would have to be of other classes."""
     return nearest(features, k=min(neighbours, max(1, len(features) // (2 * n_classes))), device=device)
-
-
-def _mutual(graph: Neighbours) -> Neighbours:
-    rows = np.arange(len(graph.indices))[:, None]
-    returned = np.zeros(graph.indices.shape, dtype=bool)
-    for column in graph.indices.T:
-        returned |= column[graph.indices] == rows
-    return replace(graph, similarities=graph.similarities * returned)
 
 
 def _one_hot(labels: np.ndarray, n_classes: int) -> np.ndarray:

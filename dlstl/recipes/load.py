@@ -1,7 +1,8 @@
-"""Settings come in layers, each over the last: defaults, a recipe, then options and `--set`."""
+"""Settings come in layers, each over the last: presets, a recipe, then options and `--set`."""
 
+import json
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,24 +17,46 @@ S = TypeVar("S", bound=BaseModel)
 _HERE = Path(__file__).parent
 
 
-def defaults(name: str) -> Layer:
-    return _read(_HERE / "defaults" / f"{name}.toml")
-
-
 def recipe_names() -> list[str]:
     return sorted(file.stem for file in _HERE.glob("papers/*.toml"))
 
 
 def recipe(name: str | Path | None) -> Layer:
+    """A paper's experiment by its name, a TOML file, or the settings of the run in a folder."""
     if name is None:
         return {}
     if str(name).lower() in recipe_names():
         return _read(_HERE / "papers" / f"{str(name).lower()}.toml")
-    if not Path(name).is_file():
+    path = Path(name).expanduser()
+    if path.is_dir() or path.name == "run.json":
+        return _of_run(path / "run.json" if path.is_dir() else path)
+    if not path.is_file():
         raise InputError(
-            f"The recipe {name} is neither a file nor a known name.{suggestion(str(name), recipe_names())}"
+            f"The recipe {name} is neither a file, a run nor a known name.{suggestion(str(name), recipe_names())}"
         )
-    return _read(Path(name))
+    return _read(path)
+
+
+def settings_file(name: str | Path | None) -> Layer:
+    """The recipe of a command that trains nothing, and so has no use for a paper's or a run's."""
+    layer = recipe(name)
+    if "method_name" in layer:
+        raise InputError(
+            f"The recipe {name} is for adapt. Here, --recipe takes a TOML file of this command's settings."
+        )
+    return layer
+
+
+def _of_run(file: Path) -> Layer:
+    try:
+        config = dict(json.loads(file.read_bytes())["config"])
+    except FileNotFoundError:
+        raise InputError(f"The recipe {file.parent} is not a run: it has no {file.name}.") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{file} is damaged: it should hold a run's config.") from None
+    if config.get("pretrain_seed") == config.get("seed"):  # so that it follows another --seed
+        config.pop("pretrain_seed", None)
+    return config
 
 
 def _read(file: Path) -> Layer:
@@ -79,13 +102,26 @@ def merged(*layers: Layer) -> Layer:
     return result
 
 
-def under(layer: Layer, conditions: set[str]) -> Layer:
+def under(layer: Layer, conditions: Mapping[str, bool]) -> Layer:
     """The layer with each `[when.CONDITION]` table that holds laid over it, in the order written."""
     cases = layer.get("when", {})
     if not isinstance(cases, dict) or not all(isinstance(case, dict) for case in cases.values()):
         raise InputError("In a recipe, `when` holds tables, such as [when.cuda.adapt].")
+    for name, case in cases.items():
+        _check_case(name, case, conditions)
+    resolved = {name: under(case, conditions) for name, case in cases.items()}
     plain = {key: value for key, value in layer.items() if key != "when"}
-    return merged(plain, *(under(case, conditions) for name, case in cases.items() if name in conditions))
+    return merged(plain, *(case for name, case in resolved.items() if conditions[name]))
+
+
+def _check_case(name: str, case: Layer, known: Collection[str]) -> None:
+    if name not in known:
+        raise InputError(
+            f"[when.{name}] in the recipe: there is no condition {name}.{suggestion(name, known)} "
+            f"The conditions are {', '.join(known)}."
+        )
+    if early := sorted(case.keys() & {"task", "method_name"}):
+        raise InputError(f"[when.{name}] in the recipe cannot set {early[0]}, which the conditions depend on.")
 
 
 def flattened(layer: Mapping[str, Any], prefix: str = "") -> Layer:

@@ -28,7 +28,7 @@ class Net(Settings):
     last_stride: Literal[1, 2] = 2
     """The stride of a ResNet's last stage."""
     pooling: Literal["default", "gem", "stripes"] = "default"
-    """The backbone's own; the generalised mean of a convolutional net's last map; or that and its stripes' too."""
+    """The backbone's own pooling; the generalised mean (GeM) of the last map; or GeM of horizontal stripes as well."""
     norm_group: NonNegativeInt = 0
     """How many images the backbone's BatchNorm spans in training, on any number of devices; 0 for the whole batch."""
     neck: bool = True
@@ -72,7 +72,7 @@ class Augment(Settings):
 
 class Schedule(Settings):
     rounds: PositiveInt = 1
-    """Each round labels the target afresh, if the method does, and ends with a checkpoint."""
+    """Each round pseudo-labels the target afresh, if the method does, and ends with a checkpoint."""
     steps: PositiveInt = 100
     """The most steps in a round."""
     epochs: NonNegativeFloat = 0

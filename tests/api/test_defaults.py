@@ -1,16 +1,22 @@
 """Which defaults the data calls for."""
 
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
+from made import QUICK, blobs, same_weights
 
+import dlstl
 from dlstl.data.read import read
 from dlstl.pipeline.configure import Overrides, configure
+from dlstl.recipes import load
 
 
 def chosen(digits, rows, task, method):
     source, target = map(read, digits)
     source = source.take(np.arange(rows) % len(source))
-    return configure(Overrides({}, {"method_name": method}), task, source, target, "cpu")
+    return configure(Overrides({}, {"method_name": method}), task, source, target, "cpu")[0]
 
 
 @pytest.mark.parametrize(
@@ -31,3 +37,48 @@ def test_a_large_source_gets_a_deeper_net(rows, task, method, net, digits):
 def test_the_default_can_reuse_what_pretrain_made(rows, digits):
     alone, default = (chosen(digits, rows, "classify", method) for method in ("source-only", "selftrain"))
     assert (alone.model, alone.augment, alone.pretrain) == (default.model, default.augment, default.pretrain)
+
+
+def with_recipe(text, digits, device="cpu"):
+    Path("r.toml").write_text(text)
+    return configure(Overrides(load.recipe("r.toml"), {}), "classify", *map(read, digits), device)[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("[when.gpu.adapt]\nlr = 1", r"no condition gpu\..* cuda"),
+        ("[when.cuda.when.tal.adapt]\nlr = 1", "no condition tal. Did you mean tall"),
+        ("[when.cpu]\nmethod_name = 'cfsm'", "cannot set method_name"),
+    ],
+)
+def test_a_table_that_would_be_ignored_is_refused(text, message, digits):
+    with pytest.raises(dlstl.InputError, match=message):
+        with_recipe(text, digits)
+
+
+def test_presets_see_what_a_condition_set(digits):
+    text = "model.backbone = 'resnet18'\nwhen.cuda.model.frozen = false\nwhen.fine-tune.adapt.rounds = 3"
+    frozen, tuned = (with_recipe(text, digits, device) for device in ("cpu", "cuda"))
+    assert (frozen.model.frozen, frozen.adapt.lr, frozen.adapt.rounds) == (True, 1e-3, 10)
+    assert (tuned.model.frozen, tuned.adapt.lr, tuned.adapt.rounds) == (False, 2e-5, 3)
+
+
+def test_a_run_names_its_presets_and_can_be_repeated():
+    for seed, name in enumerate("st"):
+        blobs(name, np.repeat(list("xyz"), 12), seed)
+    dlstl.adapt("s.npz", "t.npz", out="first", method="cfsm", seed=3, settings=QUICK | {"method.neighbours": 2})
+    dlstl.adapt("s.npz", "t.npz", out="again", recipe="first")
+    first, again = (json.loads(Path(run, "run.json").read_text()) for run in ("first", "again"))
+    assert list(first["presets"]) == ["photos", "cfsm-photos"]
+    assert "frozen" in first["presets"]["photos"]
+    assert first["config"] == again["config"]
+    assert same_weights("first", "again")
+    with pytest.raises(dlstl.InputError, match="is not a run"):
+        dlstl.adapt("s.npz", "t.npz", recipe=".")
+
+
+def test_a_training_recipe_is_not_offered_to_evaluate(cli):
+    assert "paper" not in cli("evaluate --help")[1]
+    with pytest.raises(dlstl.InputError, match="cfsm-reid is for adapt"):
+        dlstl.evaluate(target="handwritten", recipe="cfsm-reid")

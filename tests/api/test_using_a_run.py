@@ -15,6 +15,8 @@ import dlstl
 from dlstl.data.cache import load_inputs
 from dlstl.data.read import read
 from dlstl.models.portable import resized
+from dlstl.recipes.presets import Preset
+from dlstl.recipes.settings import Schedule
 from dlstl.runs.folder import Run
 
 
@@ -87,7 +89,7 @@ def test_a_file_does_not_match_itself_through_a_link(run, digits):
 def test_an_unfinished_run_of_an_earlier_release_goes_on_with_its_own_settings(monkeypatch):
     shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1-unfinished", ".", dirs_exist_ok=True)
     begun = Run("run").log()
-    monkeypatch.setattr("dlstl.pipeline.configure.defaults", lambda _: {"adapt": {"rounds": 1}})
+    monkeypatch.setattr("dlstl.pipeline.configure.defaults", lambda *_: [Preset("new", "", adapt=Schedule(rounds=1))])
     with pytest.raises(dlstl.InputError, match="seed was 0, now 1"):
         dlstl.adapt("source.npz", "target.npz", out="run", seed=1)
     result = dlstl.adapt("source.npz", "target.npz", out="run", settings={"pretrain.steps": 60})

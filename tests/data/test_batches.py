@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from dlstl.data.augment import augment, milder
+from dlstl.data.augment import augment, for_target
 from dlstl.data.samplers import by_identity, shuffled, weighted
 from dlstl.recipes.settings import Augment
 
@@ -28,8 +28,8 @@ def test_only_its_share_of_the_images_is_changed(name, share, device):
     assert changed.float().mean().item() == pytest.approx(share, abs=0.06)
 
 
-def test_milder_augmentation_moves_images_as_far_and_hides_less():
-    assert milder(Augment(rotate=10, invert=0.5, blur=0.5, noise=1), 0.5) == Augment(
+def test_the_targets_augmentation_moves_images_as_far_and_hides_less():
+    assert for_target(Augment(texture=0.3, rotate=10, invert=0.5, blur=0.5, noise=1), 0.5) == Augment(
         rotate=10, invert=0.5, blur=0.25, noise=0.5
     )
 

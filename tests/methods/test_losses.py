@@ -12,7 +12,7 @@ from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
 from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss
 from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
-from dlstl.methods.selftrain_classes import surest_of_each_class
+from dlstl.methods.selftrain_classes import most_confident_by_class
 from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
 from dlstl.pseudo_labels.class_prior import evenness_of, sinkhorn_balance
@@ -59,7 +59,7 @@ def test_prediction_entropy_and_share_divergence():
     assert prior_divergence(logits, T([0.5, 0.5])).item() == approx(0.625 * log(1.25) + 0.375 * log(0.75), abs=1e-6)
 
 
-def test_disagreement_sharpens_its_guide_and_leaves_it_alone():
+def test_consistency_loss_sharpens_its_guide_and_leaves_it_alone():
     logits, guide = T([[log(4), 0.0]], requires_grad=True), T([[log(3), 0.0]], requires_grad=True)
     loss = consistency_loss(logits, guide)
     assert loss.item() == approx(-0.9 * log(0.8) - 0.1 * log(0.2))  # 3 to 1, squared, is 9 to 1
@@ -96,8 +96,8 @@ def test_seners_pairwise_term():
     assert pairwise_loss(target, T([[1], [0], [1]]), T([0, 1, 0])).item() == approx(0.6 + 0.6 + 0)
 
 
-def test_the_surest_of_each_class_are_kept():
-    kept = surest_of_each_class(np.array([0, 0, 1, 0, 0]), np.array([0.6, 0.9, 0.1, 0.8, 0.7]), 0.5)
+def test_the_most_confident_by_class_are_kept():
+    kept = most_confident_by_class(np.array([0, 0, 1, 0, 0]), np.array([0.6, 0.9, 0.1, 0.8, 0.7]), 0.5)
     assert kept.tolist() == [False, True, True, True, False]
 
 
