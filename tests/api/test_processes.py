@@ -31,6 +31,7 @@ def torchrun(*arguments, folder):
     environment = {**os.environ, "DLSTL_CACHE": str(folder / "cache")}
     done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, done.stderr
+    assert "unused param" not in done.stderr
     return done.stdout
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dlstl.metrics import blocks
+from dlstl import blocks
 
 
 @pytest.fixture(autouse=True)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
+from dlstl import blocks
 from dlstl.errors import InputError
-from dlstl.metrics import blocks, retrieval
+from dlstl.metrics import retrieval
 from dlstl.metrics.retrieval import ignored_pairs, scorable, score_retrieval, score_similarities
 
 
