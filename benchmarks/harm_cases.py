@@ -15,7 +15,8 @@ from dlstl.data.read import read
 from dlstl.data.table import Data, merge
 from dlstl.engine.device import choose_device
 from dlstl.inference.predictor import Predictor
-from dlstl.models.model import Model, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Spec
 from dlstl.recipes.presets import PHOTOS
 
 

@@ -97,7 +97,7 @@ def main(name: str, steps: int, settings: list[str], compile_mode: str | None, f
 
     model = untrained_model(job)
     decoding = seconds(lambda: load_inputs(data, size))
-    domain = Domain(load_inputs(data, size).array, device, data.codes("label"), data.codes("camera"))
+    domain = Domain(load_inputs(data, size), device, data.codes("label"), data.codes("camera"))
 
     def rounds(name: str) -> list[float]:
         return [entry["seconds"] for entry in train(Pretrain(model, domain, domain, job.config), folder / name, len)]

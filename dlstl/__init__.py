@@ -10,10 +10,12 @@ from dlstl.errors import InputError, RunError
 
 if TYPE_CHECKING:
     from dlstl.api.adapt import adapt, adapt_repeatedly, pretrain
+    from dlstl.api.cache import cache
     from dlstl.api.describe import describe, known_sets
     from dlstl.api.embed import embed, search
     from dlstl.api.evaluate import evaluate
     from dlstl.api.export import export
+    from dlstl.api.load import load
     from dlstl.api.report import report
     from dlstl.api.transduce import transduce
     from dlstl.processes import together
@@ -22,6 +24,8 @@ _HOMES = {
     "adapt": "api.adapt",
     "adapt_repeatedly": "api.adapt",
     "pretrain": "api.adapt",
+    "cache": "api.cache",
+    "load": "api.load",
     "describe": "api.describe",
     "known_sets": "api.describe",
     "embed": "api.embed",
@@ -37,11 +41,13 @@ __all__ = [
     "RunError",
     "adapt",
     "adapt_repeatedly",
+    "cache",
     "describe",
     "embed",
     "evaluate",
     "export",
     "known_sets",
+    "load",
     "pretrain",
     "report",
     "search",

@@ -4,15 +4,18 @@ import time
 from pathlib import Path
 from typing import Any
 
+from dlstl.data import store
 from dlstl.data.read import DataSpec
 from dlstl.data.table import COLUMNS
 from dlstl.engine.device import choose_device, describe
 from dlstl.engine.loop import collapse_of
 from dlstl.errors import InputError
+from dlstl.inference.predictions import table_csv
 from dlstl.inference.predictor import Predictor
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model, save_model
-from dlstl.models.model import Model, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Spec
 from dlstl.pipeline.configure import Overrides, as_begun
 from dlstl.pipeline.fingerprints import default_folder, describe_data
 from dlstl.pipeline.job import Job, Sets, plan
@@ -28,7 +31,7 @@ from dlstl.pipeline.stages import (
 from dlstl.progress import log
 from dlstl.recipes import load
 from dlstl.runs.atomic import write
-from dlstl.runs.folder import Record, Run
+from dlstl.runs.folder import FORMAT, Record, Run
 from dlstl.runs.results import Result
 from dlstl.runs.sample import write_sample
 from dlstl.runs.spreadsheet import as_csv
@@ -79,7 +82,8 @@ def adapt(
     if start is not None:
         _check_start(start, job, from_run)
     _announce(job)
-    data = describe_data(job, start)
+    begun = out is not None and Run(out).description_file.is_file()
+    data = describe_data(job, start, Run(str(out)).description()["format"] if begun else FORMAT)
     config = job.config.model_dump(mode="json")
     run = Run(out or default_folder(job, config, data))
     if start is None and not (run.results_file.exists() or pretrained_file(job).exists()):
@@ -90,6 +94,7 @@ def adapt(
             log.info("%s has already finished", run.folder)
         else:
             _carry_out(job, run, start, started, adapts=target is not None)
+    store.trim()
     return Result.from_dict(run.results(), str(run.folder))
 
 
@@ -158,7 +163,11 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     rounds: list[Record] = []
     if kind.stage == "adapt":
         model, rounds = adapted_model(start, job, run, earlier)
-        after = before if collapse_of(rounds) else Predictor(model, job.device)
+        after = (
+            before
+            if collapse_of(rounds)
+            else Predictor(model, job.device, before.encoders if job.config.model.frozen else None)
+        )
     save_model(run.model_file, after.model)
     run.write_log(earlier + rounds)
 
@@ -167,7 +176,7 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     scores = score(after, job.scored, job.search)
     baseline = score(before, job.scored, job.search) if pretrains and adapts else None
     if adapts and job.config.predictions:
-        write(run.predictions_file, predictions(after, job, signs).to_csv())
+        write(run.predictions_file, table_csv(predictions(after, job, signs)))
     if job.search is not None and job.split != "query/gallery":
         rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
         write(run.split_file, as_csv(COLUMNS, rows))

@@ -68,12 +68,14 @@ def evaluate(
         predictor = Features.choose(run, backbone, device, rows).predictor
         assert predictor is not None
         if given := description["data"]["target"]["given"]:
-            rows = rows.take(~np.isin(row_marks(rows, predictor.model.spec.net.size), list(given)))
+            rows = rows.take(
+                ~np.isin(row_marks(rows, predictor.model.spec.net.size, description["format"]), list(given))
+            )
         classes = predictor.model.spec.classes
         if not set(classes) & set(rows.distinct("label")):
             raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
         report_class_mismatch(rows, classes)
-        scores = score_classes(rows, predictor.predict(predictor(rows)), classes)
+        scores = score_classes(rows, predictor.decide(predictor(rows)).guess, classes)
     return Result(
         run=None if run is None else str(run),
         task=task,

@@ -1,6 +1,5 @@
 """`transduce`."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,7 @@ from dlstl.graph.features import centre, unit
 from dlstl.graph.knn import nearest
 from dlstl.graph.vote import vote
 from dlstl.inference.features import Features, config_of
-from dlstl.inference.predictions import Labelling, identity_labelling, labelling
+from dlstl.inference.predictions import Decisions, Labelling, identity_table, prediction_table
 from dlstl.pipeline.given import Given, new_classes, only_given, read_given
 from dlstl.progress import log
 from dlstl.pseudo_labels.graph_labels import SOLVERS, GraphLabels, label_graph
@@ -71,8 +70,10 @@ def transduce(
                 "Identities are discovered by clustering, without --labels, --ask, --solver or --no-graph."
             )
         clustering = load.validated(Clustering, Clustering.among(config.get("method", {})) | layer)
-        found, _ = discover(features.of(rows), rows.codes("camera"), clustering, features.device)
-        return identity_labelling(rows, found, reject=reject)
+        embeddings = unit(features.of(rows))
+        found, _ = discover(embeddings, rows.codes("camera"), clustering, features.device)
+        table = identity_table(rows.column("path"), found, reject=reject)
+        return Labelling(table, kind, "dbscan", found.search, features=embeddings)
 
     options = load.validated(GraphLabels, layer)
     embeddings, votes, classes = _votes(features, voters, rows, given, kind, options)
@@ -80,7 +81,11 @@ def transduce(
     if ask is not None:
         chosen = worth_asking(embeddings, votes, known, ask, seed, features.device)
         sureness = np.zeros(len(chosen)) if votes is None else votes[chosen].max(1)
-        return labelling(rows.take(chosen), (), np.full(len(chosen), -1), sureness, task=kind)
+        likeliest = None if votes is None else np.argsort(-votes[chosen])[:, :3]
+        nothing = np.full(len(chosen), -1)
+        asked = Decisions(nothing if likeliest is None else likeliest[:, 0], sureness, nothing >= 0, nothing)
+        table = prediction_table(rows.column("path")[chosen], classes, asked)
+        return Labelling(table, kind, classes=classes, likeliest=likeliest, features=embeddings[chosen])
     if votes is None and len(classes) < 2:
         raise InputError(
             "There is nothing to label from. Give --source, a classifier's RUN, or --labels of two classes."
@@ -88,8 +93,11 @@ def transduce(
     solver = (solver or "propagate") if graph else "vote"
     result = label_graph(embeddings, votes, known, len(classes), options, solver, reject=reject, device=features.device)
     scores = score_classes(rows.take(known < 0), result.labels[known < 0], classes)
-    labelled = labelling(rows, classes, result.labels, result.confidence, task=kind, solver=solver)
-    return replace(labelled, search=result.search, metrics=scores.metrics, details=scores.details)
+    guess = np.where(result.labels >= 0, result.labels, result.likeliest[:, 0])
+    decisions = Decisions(guess, result.confidence, result.labels >= 0, np.full(len(rows), -1))
+    table = prediction_table(rows.column("path"), classes, decisions)
+    notes = {"classes": classes, "likeliest": result.likeliest, "features": embeddings}
+    return Labelling(table, kind, solver, result.search, scores.metrics, scores.details, **notes)  # type: ignore[arg-type]
 
 
 def _voters(source: Data, smoke: bool) -> Data:
@@ -131,5 +139,6 @@ def _votes(
     predicted = features.predictor.model.spec.classes if features.predictor else ()
     if features.predictor and predicted and named <= set(predicted) and task == features.predictor.model.spec.task:
         embedded = features.predictor(rows)
-        return prepare(embedded.features), embedded.probabilities, list(predicted)
+        assert embedded.top is not None
+        return prepare(embedded.features), embedded.top.matrix().toarray(), list(predicted)
     return prepare(features.of(rows)), None, sorted(named)

@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from dlstl.cli import adapt, data, embed, evaluate, export, pretrain, report, search, transduce
+from dlstl.cli import adapt, cache, data, embed, evaluate, export, pretrain, report, search, transduce
 from dlstl.errors import InputError, RunError
 
 app = typer.Typer(
@@ -17,7 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Try it: dlstl adapt --source printed --target handwritten",
 )
-for module in (adapt, pretrain, transduce, evaluate, report, embed, search, export, data):
+for module in (adapt, pretrain, transduce, evaluate, report, embed, search, export, data, cache):
     app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(module.command)
 
 

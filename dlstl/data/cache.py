@@ -1,37 +1,22 @@
-"""Arrays that are made once and then read from disk: decoded images and frozen embeddings."""
+"""Knowing an image by its content, and decoding a set of them once for training."""
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from importlib.metadata import version
 
 import numpy as np
-from platformdirs import user_cache_path
 
+from dlstl.blocks import map_blocks
+from dlstl.data import store
 from dlstl.data.decode import Size, decode
 from dlstl.data.table import Data
 from dlstl.errors import InputError
 from dlstl.processes import by_leader, locked
 from dlstl.progress import bar
-from dlstl.runs.atomic import atomic, write
+from dlstl.runs.atomic import atomic
 
 _CHUNK = 32
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What a model reads, a row for each image, and a fingerprint of its content."""
-
-    array: np.ndarray  # (N, height, width, 3) uint8 pixels, or (N, D) float32 embeddings
-    digest: str
-
-
-def cache_folder(kind: str) -> Path:
-    folder = Path(os.environ.get("DLSTL_CACHE") or user_cache_path("dlstl")).expanduser() / kind
-    folder.mkdir(parents=True, exist_ok=True)
-    return folder
 
 
 def digest_of(*parts: object) -> str:
@@ -45,76 +30,65 @@ def digest_of(*parts: object) -> str:
     return hasher.hexdigest()[:24]
 
 
-def cached(
-    kind: str,
-    key: str,
-    shape: tuple[int, ...],
-    dtype: type,
-    chunks: Callable[[], Iterable[np.ndarray]],
-    *,
-    shared: bool = False,
-) -> Inputs:
-    """The array stored under `key`, mapped from disk. If it is missing, it is first written a chunk at a time.
-
-    With `shared`, every process helps to make the chunks.
-    """
-    file = cache_folder(kind) / f"{key}.bin"
-    digest = file.with_suffix(".digest")
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-
-    def fill() -> None:
-        if not (digest.exists() and file.exists() and file.stat().st_size == size):
-            write(digest, digest_of(shape, _store(file, dtype, chunks())))
-
-    with locked(file.with_suffix(".lock")):
-        if shared:
-            fill()
-        else:
-            by_leader(fill)
-    return Inputs(np.memmap(file, dtype=dtype, mode="r", shape=shape), digest.read_text())
-
-
-def _store(file: Path, dtype: type, chunks: Iterable[np.ndarray]) -> str:
-    """Returns a hash of the content."""
-    hasher = hashlib.sha256()
-    with atomic(file) as stream:
-        for chunk in chunks:
-            content = np.ascontiguousarray(chunk, dtype=dtype).data
-            hasher.update(content)
-            stream.write(content)
-    return hasher.hexdigest()
-
-
-def load_inputs(data: Data, size: Size) -> Inputs:
-    """The rows' embeddings if that is what they are, or else their pixels at `size`, decoded once."""
+def content_keys(data: Data) -> list[str]:
+    """A hash of what each row holds, whatever its name. A file is read again only if it has changed."""
     if data.features is not None:
-        features = data.embeddings()
-        return Inputs(features, digest_of(features))
-    paths = data.column("path")
-    stamps = [_stamp(path) for path in paths if path.rpartition("#")[0] not in data.pixels]
-    key = digest_of(size, paths, stamps, data.origin)
-    return cached("images", key, (len(data), *size, 3), np.uint8, lambda: _decoded(data, size))
+        return [digest_of(row) for row in data.embeddings()]
+    rows = [(path, *path.rpartition("#")[::2]) for path in data.column("path")]
+    files = _file_keys([path for path, name, _ in rows if name not in data.pixels])
+    return [digest_of(data.pixels[name][int(row)]) if name in data.pixels else files[path] for path, name, row in rows]
 
 
-def _stamp(path: str) -> tuple[int, int, int]:
-    """Enough to notice any rewrite: a copy can keep the old file's modification time, but not its change time."""
+def _file_keys(paths: Sequence[str]) -> dict[str, str]:
+    stamps = {path: _stamp(path) for path in paths}
+    known = store.fetch(list(stamps.values()))
+    new = [path for path, stamp in stamps.items() if stamp not in known]
+    hashed = map_blocks(lambda rows: {stamps[path]: _hashed(path) for path in new[rows]}, len(new), _CHUNK)
+    fresh = {stamp: key for part in hashed for stamp, key in part.items()}
+    store.keep(fresh)
+    known |= fresh
+    return {path: known[stamp].decode() for path, stamp in stamps.items()}
+
+
+def _stamp(path: str) -> str:
+    """Enough to notice any rewrite: a copy can keep the old file's modification time, but not its change time.
+
+    The file's own name stands in it, for file systems that do not number their files, but not its folder's.
+    """
     try:
         status = os.stat(path)  # noqa: PTH116  (a third of the time of Path's, over every image of every command)
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    place = path.rpartition(os.sep)[2] if status.st_ino else path
+    return digest_of(place, status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
-def _decoded(data: Data, size: Size) -> Iterator[np.ndarray]:
+def _hashed(path: str) -> bytes:
+    with open(path, "rb") as stream:  # noqa: PTH123
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:24].encode()
+
+
+def decoded(data: Data, size: Size, batch: int = _CHUNK) -> Iterator[np.ndarray]:
+    """The rows' pixels, a batch at a time. Other threads decode the next batches while this one is used."""
     paths = data.column("path")
-    workers = min(32, os.cpu_count() or 1)
+    return map_blocks(lambda rows: np.stack([decode(data, path, size) for path in paths[rows]]), len(paths), batch)
 
-    def chunk(start: int) -> np.ndarray:
-        return np.stack([decode(data, path, size) for path in paths[start : start + _CHUNK]])
 
-    starts = range(0, len(paths), _CHUNK)
-    with bar(f"Reading {data.name}", len(paths)) as advance, ThreadPoolExecutor(workers) as pool:
-        for first in range(0, len(starts), 4 * workers):  # a few chunks at a time, so that none pile up in memory
-            for pixels in pool.map(chunk, starts[first : first + 4 * workers]):
-                yield pixels
-                advance(len(pixels))
+def load_inputs(data: Data, size: Size) -> np.ndarray:
+    """What a net trains on: the rows' embeddings, or their (N, height, width, 3) pixels, mapped from the cache."""
+    if data.features is not None:
+        return data.embeddings()
+    shape = (len(data), *size, 3)
+    file = store.cache_folder("images") / f"{digest_of(version('dlstl'), size, content_keys(data))}.bin"
+
+    def fill() -> None:
+        if not (file.exists() and file.stat().st_size == np.prod(shape)):
+            with atomic(file) as stream, bar(f"Reading {data.name}", len(data)) as advance:
+                for pixels in decoded(data, size):
+                    stream.write(pixels.data)
+                    advance(len(pixels))
+        os.utime(file)
+
+    with locked(file.with_suffix(".lock")):
+        by_leader(fill)
+        return np.memmap(file, dtype=np.uint8, mode="r", shape=shape)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
@@ -12,12 +13,25 @@ from dlstl.errors import InputError
 Size = tuple[int, int]  # height, width
 
 
-def decode(data: Data, path: str, size: Size) -> np.ndarray:
-    """One row's image as (height, width, 3) uint8, upright, stretched to `size`."""
+def decode(data: Data, path: str, size: Size, *, whole: bool = False) -> np.ndarray:
+    """One row's image as (height, width, 3) uint8, upright, stretched to `size`. `whole` skips no JPEG detail."""
     with _opened(data, path) as image:
-        # A JPEG can be decoded at a half, quarter or eighth of its size. With twice the pixels needed, that is unseen.
-        image.draft(None, (2 * max(size), 2 * max(size)))
-        return as_pixels(image, size)
+        return as_pixels(image if whole else _reduced(image, size), size)
+
+
+def decode_file(file: str | BinaryIO | Image.Image, size: Size, name: str) -> np.ndarray:
+    """The same, of an image that is in no table. `name` is what to call it if it has no path."""
+    with _readable(file if isinstance(file, str) else name):
+        if isinstance(file, Image.Image):
+            return as_pixels(file, size)
+        with Image.open(file) as image:
+            return as_pixels(_reduced(image, size), size)
+
+
+def _reduced(image: Image.Image, size: Size) -> Image.Image:
+    """A JPEG can be decoded at a half, a quarter or an eighth of its size. Twice the pixels needed are kept."""
+    image.draft(None, (2 * max(size), 2 * max(size)))
+    return image
 
 
 def as_pixels(image: Image.Image, size: Size) -> np.ndarray:
@@ -50,9 +64,14 @@ def _opened(data: Data, path: str) -> Iterator[Image.Image]:
     if name in data.pixels:
         yield Image.fromarray(data.pixels[name][int(row)])
         return
+    with _readable(path), Image.open(path) as image:
+        yield image
+
+
+@contextmanager
+def _readable(path: str) -> Iterator[None]:
     try:
-        with Image.open(path) as image:
-            yield image
+        yield
     except UnidentifiedImageError:
         raise InputError(f"{path} is not an image. Replace or remove it.") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:

@@ -94,5 +94,5 @@ def _check_header(name: str, header: list[str]) -> None:
                     other.startswith(column[:3]) or get_close_matches(other, [column], cutoff=0.75)
                 ):
                     raise InputError(f"{name}: the header has {other} but no {column}. Rename or remove that column.")
-    if unread := [other for other in header if other and other not in (*COLUMNS, "confidence")]:
+    if unread := [other for other in header if other and other not in (*COLUMNS, "confidence", "guess", "group")]:
         log.info("%s: these columns are not read: %s", name, ", ".join(unread))

@@ -1,47 +1,100 @@
-"""A label and a confidence for each image: what `transduce` returns and `predictions.csv` holds."""
+"""From probabilities to what is said of each image: the one place that fills `label`, `confidence` and the rest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from dlstl.data.table import Data
 from dlstl.graph.cluster import Identities
 from dlstl.runs.spreadsheet import as_csv
+
+if TYPE_CHECKING:
+    from dlstl.inference.predictor import Predicted
+
+RELIABLE = 0.5
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """An entry for each image."""
+
+    guess: np.ndarray  # the likeliest known class, or -1 if there is none
+    confidence: np.ndarray  # the probability that it is right
+    reliable: np.ndarray  # whether it is given as the label
+    group: np.ndarray  # from 0 for an image of no known class, or else -1
+
+    def with_labels(self, labels: np.ndarray) -> Self:
+        """With the rows that the user labelled as they said. The others have -1."""
+        known = labels >= 0
+        guess, confidence = np.where(known, labels, self.guess), np.where(known, 1, self.confidence)
+        return type(self)(guess, confidence, self.reliable | known, np.where(known, -1, self.group))
+
+    def without(self, rows: Sequence[int] | np.ndarray) -> Self:
+        """With nothing said of these rows."""
+        kept = ~np.isin(np.arange(len(self.guess)), rows)
+        guess, group = np.where(kept, self.guess, -1), np.where(kept, self.group, -1)
+        return type(self)(guess, self.confidence * kept, self.reliable & kept, group)
+
+    def unrejected(self) -> Self:
+        return replace(self, reliable=self.guess >= 0)
+
+
+def decide(predicted: "Predicted") -> Decisions:
+    top = predicted.top
+    assert top is not None
+    confidence = top.probabilities[:, 0]
+    return Decisions(top.guess, confidence, confidence >= RELIABLE, np.full(len(confidence), -1))
+
+
+def prediction_table(paths: Sequence[str] | np.ndarray, classes: Sequence[str], decisions: Decisions) -> pd.DataFrame:
+    names = np.array([*classes, ""], dtype=object)
+    groups = np.array([*(f"new-{number + 1}" for number in range(decisions.group.max(initial=-1) + 1)), ""], object)
+    text = {
+        "path": paths,
+        "label": names[np.where(decisions.reliable, decisions.guess, -1)],
+        "guess": names[decisions.guess],
+        "group": groups[decisions.group],
+    }
+    table = pd.DataFrame(text, dtype=object)
+    table.insert(2, "confidence", decisions.confidence.astype(float).round(4))
+    return table
+
+
+def identity_table(paths: np.ndarray, found: Identities, *, reject: bool = True) -> pd.DataFrame:
+    """Identities are numbered. An outlier's `guess` is a number of its own."""
+    labels, outliers = found.labels.copy(), found.labels < 0
+    labels[outliers] = labels.max() + 1 + np.arange(outliers.sum())
+    decisions = Decisions(labels, found.confidence, ~outliers | (not reject), np.full(len(labels), -1))
+    return prediction_table(paths, [str(number) for number in range(labels.max() + 1)], decisions)
+
+
+def table_csv(table: pd.DataFrame) -> str:
+    return as_csv(list(table.columns), zip(*(table[name].tolist() for name in table), strict=True))
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """`table` has the columns path, label and confidence. The label is empty where the image was rejected."""
+    """What `transduce` returns. `table` has the columns of `predictions.csv`."""
 
     table: pd.DataFrame
     task: str = "classify"
     solver: str | None = None
     search: str | None = None
-    metrics: dict[str, float] | None = None  # against the target's own labels, with rejects counted as wrong
+    metrics: dict[str, float] | None = None  # against the target's own labels
     details: dict[str, Any] = field(default_factory=dict)
+    baseline: dict[str, float] | None = None
+    estimate: dict[str, float] | None = None
+    classes: Sequence[str] = ()
+    likeliest: np.ndarray | None = None  # (N, up to 3) places in `classes`
+    features: np.ndarray | None = None  # (N, D), unit rows
 
     def to_csv(self) -> str:
-        return as_csv(list(self.table.columns), zip(*(self.table[name].tolist() for name in self.table), strict=True))
+        return table_csv(self.table)
 
     def to_dict(self) -> dict[str, Any]:
-        summary = {"task": self.task, "solver": self.solver, "search": self.search, "metrics": self.metrics}
+        summary = {
+            name: getattr(self, name) for name in ("task", "solver", "search", "metrics", "baseline", "estimate")
+        }
         return {**summary, "rejected": int((self.table["label"] == "").sum()), "rows": self.table.to_dict("records")}
-
-
-def labelling(rows: Data, names: Sequence[str], labels: np.ndarray, confidence: np.ndarray, **notes: Any) -> Labelling:
-    """`labels` holds places in `names`, or -1."""
-    text = {"path": rows.column("path"), "label": np.array([*names, ""], dtype=object)[labels]}
-    table = pd.DataFrame(text, dtype=object).assign(confidence=confidence.astype(float).round(4))
-    return Labelling(table, **notes)
-
-
-def identity_labelling(rows: Data, found: Identities, *, reject: bool = True) -> Labelling:
-    """Without `reject`, each outlier is an identity of its own."""
-    labels = found.labels.copy()
-    if not reject:
-        labels[labels < 0] = labels.max() + 1 + np.arange((labels < 0).sum())
-    names = [str(number) for number in range(labels.max() + 1)]
-    return labelling(rows, names, labels, found.confidence, task="retrieve", solver="dbscan", search=found.search)

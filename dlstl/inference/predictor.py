@@ -1,28 +1,46 @@
-"""A finished model applied to a table of images. A backbone embeds any set of images only once."""
+"""The one predictor: a finished model applied to images, for every verb and for `dlstl.load`."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
 
-from dlstl.data.cache import Inputs, cached, digest_of, load_inputs
+from dlstl.blocks import blocks
+from dlstl.data.cache import digest_of
 from dlstl.data.decode import is_tall, typical_size
-from dlstl.data.domain import Domain
+from dlstl.data.domain import to_device
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
 from dlstl.engine.device import choose_device, place
 from dlstl.errors import InputError
 from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
+from dlstl.inference.encoder import Encoder
+from dlstl.inference.predictions import Decisions, decide
 from dlstl.models.files import load_model, weights_digest
-from dlstl.models.inference import Embedded, embed, full_precision, over_batches
-from dlstl.models.model import Model, Spec
+from dlstl.models.inference import checked_pass, full_precision, predict
+from dlstl.models.model import Model
 from dlstl.models.small_nets import SMALL_NETS
+from dlstl.models.spec import Spec
+from dlstl.pseudo_labels.top_classes import TopClasses
 from dlstl.recipes.settings import Net
 from dlstl.runs.folder import Run
 
+_CELLS = 2**22  # of logits, in a batch
+
+
+@dataclass(frozen=True)
+class Predicted:
+    features: np.ndarray  # (N, D), unit rows
+    top: TopClasses | None  # for a model that has classes
+
 
 class Predictor:
-    def __init__(self, model: Model, device: torch.device) -> None:
-        self.model, self.device = place(model, device), device
+    def __init__(self, model: Model, device: torch.device, encoders: list[Encoder] | None = None) -> None:
+        """`encoders` are those of another predictor, whose backbone is the same."""
+        self.model, self.device = place(model, device).eval(), device
+        self.encoders = encoders or Encoder.parts_of(self.model, device)
 
     @classmethod
     def of_run(cls, run: DataSpec, device: str) -> "Predictor":
@@ -36,36 +54,38 @@ class Predictor:
         net = Net(backbone=name, size=(224, 112) if is_tall(typical_size(images)) else (224, 224), neck=False)
         return cls(Model(Spec(task="retrieve", net=net), pretrained=True), choose_device(device))
 
-    def __call__(self, data: Data, *, source: bool = False) -> Embedded:
-        with full_precision(self.model):
-            return embed(self.model, Domain(self.pooled(data).array, self.device), source=source)
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for two models only if their embeddings can be compared."""
+        return digest_of(self.model.spec.net.size, weights_digest(self.model))
 
-    def pooled(self, data: Data) -> Inputs:
+    def __call__(self, data: Data, *, source: bool = False) -> Predicted:
+        return self.of_pooled(self.pooled(data), source=source)
+
+    def pooled(self, data: Data) -> np.ndarray:
         """What the backbone makes of each row."""
-        model = self.model
-        _check_kind(data, model.spec.width)
-        inputs = load_inputs(data, model.spec.net.size)
-        if data.features is not None:
-            return inputs
-        net = model.spec.net
-        key = digest_of(inputs.digest, net.backbone, net.last_stride, net.pooling, weights_digest(model.backbone))
-        with full_precision(model):
-            return cached(
-                "embeddings",
-                key,
-                (len(data), model.width),
-                np.float32,
-                lambda: over_batches(model, Domain(inputs.array, self.device), model.pool, np.arange(len(data))),
-                shared=True,
-            )
+        _check_kind(data, self.model.spec.width)
+        return data.embeddings() if data.features is not None else np.hstack([each(data) for each in self.encoders])
 
-    def predict(self, embedded: Embedded) -> np.ndarray:
-        """Each row's class: the likeliest, or for a model that votes, by transduction over all the rows."""
-        if not self.model.spec.references:
-            return embedded.probabilities.argmax(1)
-        settings = self.model.spec.transduction
-        graph = nearest(embedded.features, k=settings.neighbours, device=str(self.device))
-        return transduce(embedded.probabilities, graph, smoothness=settings.smoothness, reject_cost=None)
+    def of_pooled(self, pooled: np.ndarray, *, source: bool = False) -> Predicted:
+        model, features, tops = self.model.eval(), np.empty((0, 0), np.float32), []
+        for rows in blocks(len(pooled), min(4096, _CELLS // max(1, len(model.spec.classes)))):
+            with full_precision(model):
+                batch = to_device(pooled[rows], self.device)
+                embedded, logits = checked_pass(lambda batch=batch: predict(model, batch, source=source))  # type: ignore[misc]
+            features = features if rows.start else np.empty((len(pooled), embedded.shape[1]), np.float32)
+            features[rows] = embedded
+            tops += [TopClasses.of_logits(logits)] if logits.size else []
+        return Predicted(features, TopClasses.joined(tops) if tops else None)
+
+    def decide(self, predicted: Predicted) -> Decisions:
+        """Each row alone; or for a model that votes, all together by transduction, as in its paper."""
+        decisions, top, spec = decide(predicted), predicted.top, self.model.spec
+        if top is None or spec.head != "votes":
+            return decisions
+        graph = nearest(predicted.features, k=spec.transduction.neighbours, device=str(self.device))
+        guess = transduce(top.matrix().toarray(), graph, smoothness=spec.transduction.smoothness, reject_cost=None)
+        return replace(decisions, guess=guess, confidence=top.probability_of(guess))
 
 
 def _check_kind(data: Data, width: int | None) -> None:

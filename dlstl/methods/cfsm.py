@@ -20,7 +20,8 @@ from dlstl.methods.cfsm_additions import NeighbourGroups, centred_unit, same_cam
 from dlstl.methods.losses import prediction_entropy, prior_divergence
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import embed, gather, update_bn_stats
-from dlstl.models.model import Model, Outputs
+from dlstl.models.model import Model
+from dlstl.models.spec import Outputs
 from dlstl.pseudo_labels.class_prior import estimate_class_prior
 from dlstl.recipes.presets import FEW_IMAGES, Preset, Situation
 from dlstl.recipes.settings import Augment, Config, Neighbourhood, Net, Schedule, Settings, Share

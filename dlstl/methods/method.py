@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from dlstl.data.augment import augment, for_target
 from dlstl.data.domain import Domain, to_device
 from dlstl.models.inference import update_bn_stats
-from dlstl.models.model import Model, Outputs, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Outputs, Spec
 from dlstl.recipes.presets import Preset, Situation
 from dlstl.recipes.settings import Config, Settings
 from dlstl.tasks.registry import task_named

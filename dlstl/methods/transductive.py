@@ -21,7 +21,8 @@ from dlstl.graph.swap import transduce
 from dlstl.graph.vote import vote
 from dlstl.methods.method import Method, Signs
 from dlstl.models.inference import embed, update_bn_stats
-from dlstl.models.model import Model, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Spec
 from dlstl.recipes.presets import Preset, Situation
 from dlstl.recipes.settings import Augment, Config, Neighbourhood, Net, Schedule, Transduction
 from dlstl.tasks.task import Task
@@ -99,7 +100,11 @@ class Transductive(Method):
         settings = {name: config.method[name] for name in Transduction.model_fields}
         if config.method["variant"] == "knn-only":
             settings["smoothness"] = 0.0
-        changes = {"references": min(len(source), _REFERENCES), "transduction": Transduction(**settings)}
+        changes = {
+            "head": "votes",
+            "references": min(len(source), _REFERENCES),
+            "transduction": Transduction(**settings),
+        }
         return spec.model_copy(update=changes)
 
     def start_round(self, index: int, rng: Generator) -> Signs:
@@ -153,8 +158,8 @@ class Transductive(Method):
         as_source = copy.deepcopy(self.model)
         update_bn_stats(as_source, self.source, rng)
         rows = np.sort(rng.permutation(len(self.source))[:_REFERENCES])
-        self.model.references.copy_(self.tensor(embed(as_source, self.source, rows, source=True).features))
-        self.model.reference_labels.copy_(self.tensor(self.source.labels[rows]))
+        self.model.head.references.copy_(self.tensor(embed(as_source, self.source, rows, source=True).features))
+        self.model.head.reference_labels.copy_(self.tensor(self.source.labels[rows]))
         super().finish(rng)
 
 

@@ -1,7 +1,8 @@
-"""Backbones by name: a built-in net, or any of timm's."""
+"""Backbones by name: a built-in net, SigLIP 2, any of timm's, or several joined by `+`."""
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from dlstl.errors import InputError, suggestion
+from dlstl.models import siglip
+from dlstl.models.downloads import download
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.recipes.settings import Net
 
@@ -19,16 +22,32 @@ def build_backbone(net: Net, *, pretrained: bool) -> nn.Module:
         return nn.Identity()
     if net.backbone in SMALL_NETS:
         return SMALL_NETS[net.backbone]()
-    return TimmBackbone(net, pretrained=pretrained)
+    parts = [
+        TimmBackbone(net.model_copy(update={"backbone": n}), pretrained=pretrained) for n in net.backbone.split("+")
+    ]
+    return Joined(parts) if len(parts) > 1 else parts[0]
 
 
 def check_backbone(name: str) -> None:
     if name != "none" and name not in SMALL_NETS:
         import timm
 
-        # timm would fetch a name with a hub or folder prefix from wherever it points.
-        if ":" in name or not timm.is_model(name):
-            raise InputError(f"There is no backbone {name}.{suggestion(name, [*SMALL_NETS, *timm.list_models()])}")
+        for part in name.split("+"):
+            # timm would fetch a name with a hub or folder prefix from wherever it points.
+            if part != siglip.NAME and (":" in part or not timm.is_model(part)):
+                choices = [*SMALL_NETS, siglip.NAME, *timm.list_models()]
+                raise InputError(f"There is no backbone {part}.{suggestion(part, choices)}")
+
+
+class Joined(nn.Module):
+    """Several backbones' embeddings side by side."""
+
+    def __init__(self, parts: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(parts)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return torch.cat([part(images) for part in self.parts], 1)
 
 
 class TimmBackbone(nn.Module):
@@ -42,6 +61,8 @@ class TimmBackbone(nn.Module):
         self.pooling = net.pooling
         for name in ("mean", "std"):
             self.register_buffer(name, torch.tensor(statistics[name]).view(1, 3, 1, 1))
+        # A plain transformer is built for its size, so no trial pass need check that or find its width.
+        self.width = self.net.num_features if type(self.net).__name__ == "VisionTransformer" else None
         stages = [stage for name, stage in self.net.named_children() if re.fullmatch(r"layer\d", name)]
         self.is_resnet = bool(stages) and hasattr(self.net, "forward_intermediates")
         if stages and net.frozen_stages:
@@ -82,16 +103,26 @@ def _create(net: Net, pretrained: bool) -> tuple[nn.Module, dict]:
     import timm
 
     check_backbone(net.backbone)
-    options: dict = {"num_classes": 0, "pretrained": pretrained}
+    is_siglip = net.backbone == siglip.NAME
+    name = siglip.IMAGE_TOWER if is_siglip else net.backbone
+    options: dict = {"num_classes": 0, "pretrained": pretrained and not is_siglip}
     if pretrained and net.weights:
         if not (net.weights.endswith(".safetensors") and Path(net.weights).is_file()):
             raise InputError(f"model.weights: {net.weights} is not a .safetensors file.")
         options["pretrained_cfg_overlay"] = {"file": net.weights, "custom_load": False}
     try:
-        published = timm.get_pretrained_cfg(net.backbone)
+        published = timm.get_pretrained_cfg(name)
         if published is not None and published.fixed_input_size:
             options["img_size"] = net.size
-        model = timm.create_model(net.backbone, **options)
+        if timm.models.is_model_in_modules(name, ["vision_transformer"]):
+            options["weight_init"] = "skip"  # it takes a second, and every weight is about to be replaced
+        if options["pretrained"] and not net.weights and published and published.hf_hub_id:
+            file = download(published.hf_hub_id, published.hf_hub_filename or "model.safetensors")
+            options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
+        model = timm.create_model(name, **options)
+        if is_siglip and pretrained:
+            weights = siglip.image_weights(net.weights or siglip.published_weights())
+            model.load_state_dict(timm.models.vision_transformer.checkpoint_filter_fn(weights, model))  # type: ignore[arg-type]
     except Exception as error:  # the hub's client, safetensors and timm each raise kinds of their own
         cause = str(error).strip().partition("\n")[0].rstrip(".")
         raise InputError(

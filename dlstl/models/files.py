@@ -1,6 +1,7 @@
 """Tensors on disk. Always safetensors, which cannot carry code."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,22 +12,39 @@ from torch import Tensor, nn
 
 from dlstl.data.cache import digest_of
 from dlstl.errors import InputError
-from dlstl.models.model import Model, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Spec
 from dlstl.runs.atomic import write
+from dlstl.runs.folder import FORMAT
 
 
 def save_tensors(file: Path, tensors: dict[str, Tensor], notes: dict[str, Any]) -> None:
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write(file, save(plain, {"dlstl": json.dumps(notes)}))
+    write(file, save(plain, {"dlstl": json.dumps({"format": FORMAT, **notes})}))
 
 
 def load_tensors(file: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(file, "pt") as stored:
             names = stored.keys()
-            return {name: stored.get_tensor(name) for name in names}, json.loads(stored.metadata()["dlstl"])
+            tensors, notes = {name: stored.get_tensor(name) for name in names}, json.loads(stored.metadata()["dlstl"])
     except (SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{file} is missing, cut off or not written by dlstl ({error}).") from None
+    return (tensors, notes) if "format" in notes else _from_format_1(tensors, notes)
+
+
+def _from_format_1(tensors: dict[str, Tensor], notes: dict[str, Any]) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """There, the model itself held every head's tensors, the unused ones empty."""
+    moved = {}
+    for name, tensor in tensors.items():
+        new, in_head = re.subn(
+            r"^((model/)?(0\.)?)(?=target_classifier\.|references$|reference_labels$)", r"\1head.", name
+        )
+        if tensor.numel() or not in_head:
+            moved[new] = tensor
+    if isinstance(notes.get("spec"), dict) and notes["spec"].get("references"):
+        notes["spec"]["head"] = "votes"
+    return moved, notes
 
 
 def save_model(file: Path, model: Model, **notes: Any) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from dlstl import processes
+from dlstl.blocks import blocks
 from dlstl.data.domain import Domain
 from dlstl.errors import RunError
 from dlstl.models.memory import when_out_of_memory
@@ -26,14 +28,18 @@ class Embedded:
 
 
 def predict(model: Model, batch: Tensor, *, source: bool = False) -> tuple[Tensor, Tensor]:
-    """Unit embeddings and class probabilities: all that a finished model says of an image."""
+    """Unit embeddings and logits: all that a finished model says of an image."""
     outputs = model(batch, source=source)
     features = F.normalize(outputs.embedding)
-    return features, model.probabilities(outputs) if model.spec.classes else features[:, :0]
+    return features, model.classify(outputs) if model.spec.classes else features[:, :0]
 
 
 def embed(model: Model, domain: Domain, rows: np.ndarray | None = None, *, source: bool = False) -> Embedded:
-    joined = gather(model, domain, lambda batch: torch.cat(predict(model, batch, source=source), dim=1), rows)
+    def both(batch: Tensor) -> Tensor:
+        features, logits = predict(model, batch, source=source)
+        return torch.cat([features, logits.softmax(1)], dim=1)
+
+    joined = gather(model, domain, both, rows)
     split = joined.shape[1] - len(model.spec.classes)
     return Embedded(np.ascontiguousarray(joined[:, :split]), joined[:, split:].copy())
 
@@ -41,36 +47,33 @@ def embed(model: Model, domain: Domain, rows: np.ndarray | None = None, *, sourc
 def gather(
     model: Model, domain: Domain, function: Callable[[Tensor], Tensor], rows: np.ndarray | None = None
 ) -> np.ndarray:
+    """`function` of each batch in turn, with the model in evaluation mode."""
     rows = np.arange(len(domain)) if rows is None else rows
-    whole, done = np.empty(0), 0
-    for part in over_batches(model, domain, function, rows):
-        if not done:
-            whole = np.empty((len(rows), *part.shape[1:]), part.dtype)
-        whole[done : done + len(part)] = part
-        done += len(part)
+    model.eval()
+    whole = np.empty(0)
+    with bar("Embedding", len(rows)) as advance:
+        for part in blocks(len(rows), batch_size(domain.inputs.shape[1:], domain.device) * processes.count()):
+            result = checked_pass(lambda part=part: function(domain.batch(rows[part])))  # type: ignore[misc]
+            whole = whole if part.start else np.empty((len(rows), *result.shape[1:]), result.dtype)
+            whole[part] = result
+            advance(len(result))
     return whole
 
 
-def over_batches(
-    model: Model, domain: Domain, function: Callable[[Tensor], Tensor], rows: np.ndarray
-) -> Iterator[np.ndarray]:
-    """`function` of each batch in turn, with the model in evaluation mode."""
-    model.eval()
-    size = _batch_size(domain) * processes.count()
-    with bar("Embedding", len(rows)) as advance:
-        for start in range(0, len(rows), size):
-            with torch.inference_mode(), when_out_of_memory("Use --device cpu, or a smaller model.size."):
-                result = function(domain.batch(rows[start : start + size])).cpu().numpy()
-            if not np.isfinite(result).all():
-                raise RunError("The model gives values that are not finite. Train it again with a lower lr.")
-            yield result
-            advance(len(result))
+def checked_pass(work: Callable[[], Tensor | tuple[Tensor, ...]]) -> Any:
+    """Run a model without gradients, and return its tensor or tensors as arrays."""
+    with torch.inference_mode(), when_out_of_memory("Use --device cpu, or a smaller model.size."):
+        result = work()
+        arrays = [tensor.cpu().numpy() for tensor in (result if isinstance(result, tuple) else [result])]
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise RunError("The model gives values that are not finite. Train it again with a lower lr.")
+    return arrays if isinstance(result, tuple) else arrays[0]
 
 
-def _batch_size(domain: Domain) -> int:
+def batch_size(shape: tuple[int, ...], device: torch.device) -> int:
     """Large enough to repay going through the weights; and on a CPU, small enough to stay near its cache."""
-    values, most = (25_000_000, 4096) if domain.device.type == "cuda" else (1_200_000, 256)
-    return int(np.clip(values // domain.inputs[0].size, 1, most if domain.inputs.ndim == 4 else 4096))
+    values, most = (1_200_000, 256) if device.type == "cpu" else (25_000_000, 4096)
+    return int(np.clip(values // np.prod(shape), 1, most if len(shape) == 3 else 4096))
 
 
 @contextmanager

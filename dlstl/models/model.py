@@ -1,53 +1,30 @@
-"""The model that every method trains: backbone → embedding → (factors) → classifiers."""
+"""The model that every method trains: backbone → embedding → (factors) → head."""
 
 import copy
-from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
-from pydantic import NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
 from dlstl.errors import InputError
-from dlstl.models.backbones import build_backbone
+from dlstl.models.backbones import Joined, build_backbone
+from dlstl.models.heads.linear import classifier
+from dlstl.models.heads.registry import HEADS
 from dlstl.models.sharing import shared_pass
-from dlstl.recipes.settings import Net, Settings, Transduction
-from dlstl.tasks.registry import task_named
-
-
-class Spec(Settings):
-    """Enough to build the model again. It is saved with the weights."""
-
-    task: str
-    net: Net
-    width: PositiveInt | None = None  # of the embeddings read, where there is no backbone
-    source_classes: tuple[str, ...] = ()
-    target_classes: tuple[str, ...] = ()  # few-shot only
-    references: NonNegativeInt = 0  # source embeddings that vote in place of a classifier
-    transduction: Transduction = Transduction()  # how they do
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """The names of what the model predicts; none for retrieval."""
-        return task_named(self.task).classes(self.source_classes, self.target_classes)
-
-
-class Outputs(NamedTuple):
-    pooled: Tensor  # the backbone's output, (B, D)
-    embedding: Tensor  # after the neck, (B, D)
-    factor_logits: Tensor  # what the classifiers read: CFSM's z, or else the embedding
+from dlstl.models.spec import Outputs, Spec
+from dlstl.recipes.settings import Net
 
 
 class Model(nn.Module):
-    references: Tensor
-    reference_labels: Tensor
-
-    def __init__(self, spec: Spec, *, pretrained: bool) -> None:
+    def __init__(self, spec: Spec, *, pretrained: bool, like: "Model | None" = None) -> None:
+        """A frozen backbone never changes, so it is shared with the model that this one is `like`."""
         super().__init__()
         self.spec, net = spec, spec.net
         self.precision = torch.float32
-        self.backbone = build_backbone(net, pretrained=pretrained)
-        self.width = width = spec.width or _output_width(self.backbone, net)
+        shared = like if net.frozen else None
+        self.backbone: nn.Module = shared.backbone if shared else build_backbone(net, pretrained=pretrained)
+        self.width: int = spec.width or (shared.width if shared else _output_width(self.backbone, net))
+        width = self.width
         if net.frozen:
             self.backbone.requires_grad_(False)
         self.neck = nn.BatchNorm1d(width) if net.neck else nn.Identity()
@@ -56,10 +33,8 @@ class Model(nn.Module):
         self.target_projection = copy.deepcopy(self.source_projection)
         width = net.projection or width
         self.factors = nn.Linear(width, net.factors) if net.factors else nn.Identity()
-        self.source_classifier = _classifier(net.factors or width, len(spec.source_classes))
-        self.target_classifier = _classifier(net.factors or width, len(spec.target_classes))
-        self.register_buffer("references", torch.zeros(spec.references, width))
-        self.register_buffer("reference_labels", torch.zeros(spec.references, dtype=torch.int64))
+        self.source_classifier = classifier(net.factors or width, len(spec.source_classes))
+        self.head = HEADS[spec.head](spec, width)
 
     def forward(self, batch: Tensor, *, source: bool = False) -> Outputs:
         """`batch` is images, or what a frozen backbone made of them."""
@@ -74,19 +49,12 @@ class Model(nn.Module):
 
     def classify(self, outputs: Outputs) -> Tensor:
         """Logits over `spec.classes`."""
-        return (self.target_classifier if self.spec.target_classes else self.source_classifier)(outputs.factor_logits)
-
-    def probabilities(self, outputs: Outputs) -> Tensor:
-        """(B, classes): the classifier's softmax, or each class's share of the nearest references."""
-        if not self.spec.references:
-            return self.classify(outputs).softmax(1)
-        voters = (outputs.embedding @ self.references.T).topk(min(self.spec.transduction.voters, self.spec.references))
-        return F.one_hot(self.reference_labels[voters.indices], len(self.spec.classes)).float().mean(1)
+        return self.head(outputs, self.source_classifier)
 
 
 def load_matching_weights(model: Model, spec: Spec) -> Model:
     """A new model to `spec`, with every weight of `model` that has a place in it."""
-    new = Model(spec, pretrained=False)
+    new = Model(spec, pretrained=False, like=model)
     places = new.state_dict()
     old = model.state_dict()
     new.load_state_dict({k: v for k, v in old.items() if k in places and v.shape == places[k].shape}, strict=False)
@@ -105,15 +73,11 @@ class Adapter(nn.Module):
         return embedding + self.up(F.gelu(self.down(embedding)))
 
 
-def _classifier(width: int, classes: int) -> nn.Module:
-    if not classes:
-        return nn.Identity()
-    layer = nn.Linear(width, classes, bias=False)
-    nn.init.normal_(layer.weight, std=0.01)
-    return layer
-
-
 def _output_width(backbone: nn.Module, net: Net) -> int:
+    if isinstance(backbone, Joined):
+        return sum(_output_width(part, net) for part in backbone.parts)
+    if known := getattr(backbone, "width", None):
+        return known
     try:
         with torch.no_grad():
             return backbone.eval()(torch.zeros(1, 3, *net.size)).shape[1]

@@ -20,8 +20,8 @@ class Portable(nn.Module):
     def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
         if batch.ndim == 4:
             batch = as_images(resized(batch, self.model.spec.net.size))
-        features, probabilities = predict(self.model, batch)
-        return (features, probabilities) if self.model.spec.classes else (features,)
+        features, logits = predict(self.model, batch)
+        return (features, logits.softmax(1)) if self.model.spec.classes else (features,)
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:

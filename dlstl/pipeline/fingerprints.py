@@ -6,18 +6,25 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.data.cache import digest_of, load_inputs
+from dlstl.data.cache import content_keys, digest_of
 from dlstl.data.table import Data
 from dlstl.models.files import weights_digest
 from dlstl.models.model import Model
+from dlstl.pipeline import format_1
 from dlstl.pipeline.given import row_marks
 from dlstl.pipeline.job import Job
-from dlstl.runs.folder import Record
+from dlstl.runs.folder import FORMAT, Record
 
 
-def fingerprint(data: Data, job: Job) -> str:
-    """Of the pixels and what is known of them, wherever the files lie."""
-    return digest_of(load_inputs(data, job.config.model.size).digest, data.column("label"), data.codes("camera"))
+def fingerprint(data: Data, job: Job, run_format: int = FORMAT) -> str:
+    """Of the images and what is known of them, wherever the files lie."""
+    return digest_of(_content(data, job, run_format), data.column("label"), data.codes("camera"))
+
+
+def _content(data: Data, job: Job, run_format: int) -> str:
+    if data.features is not None:
+        return digest_of(data.embeddings())
+    return format_1.pixel_digest(data, job.config.model.size) if run_format == 1 else digest_of(content_keys(data))
 
 
 def given_weights(job: Job) -> str:
@@ -26,22 +33,23 @@ def given_weights(job: Job) -> str:
     return digest_of(np.fromfile(file, np.uint8)) if file.is_file() else ""
 
 
-def describe_data(job: Job, start: Model | None) -> Record:
-    """Decodes every image that the run will need, so that a broken one is named before training."""
+def describe_data(job: Job, start: Model | None, run_format: int = FORMAT) -> Record:
     scored = [job.search.query, job.search.gallery] if job.search else [job.scored]
     roles = {"source": [job.source], "target": [job.target, job.predicted], "scored": scored}
     data: Record = {
         role: {
             "name": sets[0].name,
             "rows": len(sets[0]),
-            "fingerprint": digest_of(*(fingerprint(rows, job) for rows in sets if len(rows))),
+            "fingerprint": digest_of(*(fingerprint(rows, job, run_format) for rows in sets if len(rows))),
         }
         for role, sets in roles.items()
     }
     size, given = job.config.model.size, job.target.labelled()
     data["target"] |= {
-        "content": digest_of(load_inputs(job.target, size).digest, job.target_table),  # the same for every seed
-        "given": dict(zip(row_marks(given, size), given.column("label"), strict=True)) if len(given) else {},
+        "content": digest_of(_content(job.target, job, run_format), job.target_table),  # the same for every seed
+        "given": dict(zip(row_marks(given, size, run_format), given.column("label"), strict=True))
+        if len(given)
+        else {},
     }
     if start is not None:
         data["starting run's"] = {"fingerprint": weights_digest(start)}

@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from dlstl.data.cache import digest_of, load_inputs
+from dlstl.data.cache import content_keys
 from dlstl.data.decode import Size
 from dlstl.data.manifest import read_manifest
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
 from dlstl.errors import InputError, some
+from dlstl.pipeline import format_1
+from dlstl.runs.folder import FORMAT
 
 Given = dict[str, str]  # path → label
 
@@ -51,10 +53,10 @@ def only_given(data: Data, given: Given) -> Data:
     return data.with_column("label", np.array([given.get(path, "") for path in data.column("path")], dtype=object))
 
 
-def row_marks(data: Data, size: Size) -> list[str]:
+def row_marks(data: Data, size: Size, run_format: int = FORMAT) -> list[str]:
     """Each row's file name and content, by which a given image is known again after its folder has moved."""
-    rows = zip(data.column("path"), load_inputs(data, size).array, strict=True)
-    return [f"{Path(path).name} {digest_of(content)}" for path, content in rows]
+    contents = format_1.row_digests(data, size) if run_format == 1 else content_keys(data)
+    return [f"{Path(path).name} {content}" for path, content in zip(data.column("path"), contents, strict=True)]
 
 
 def new_classes(given: Given, known: Collection[str]) -> list[str]:

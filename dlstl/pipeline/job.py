@@ -11,7 +11,8 @@ from dlstl.data.cache import digest_of
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data, check_same_width, merge
 from dlstl.errors import InputError, some
-from dlstl.models.model import Model, Spec
+from dlstl.models.model import Model
+from dlstl.models.spec import Spec
 from dlstl.pipeline.configure import Overrides, configure
 from dlstl.pipeline.given import Given, draw_shots, new_classes, only_given, read_given, without_given
 from dlstl.progress import log

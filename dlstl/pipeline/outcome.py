@@ -1,9 +1,10 @@
 """What a finished model makes of the target: scores and predictions."""
 
 import numpy as np
+import pandas as pd
 
 from dlstl.data.table import Data
-from dlstl.inference.predictions import Labelling, identity_labelling, labelling
+from dlstl.inference.predictions import identity_table, prediction_table
 from dlstl.inference.predictor import Predictor
 from dlstl.pipeline.job import Job
 from dlstl.pseudo_labels.identities import discover
@@ -18,17 +19,18 @@ def score(predictor: Predictor, rows: Data, search: RetrievalSplit | None) -> Sc
         return search.score(predictor(search.query).features, predictor(search.gallery).features)
     if not predictor.model.spec.classes or not rows.distinct("label"):
         return Scores()
-    return score_classes(rows, predictor.predict(predictor(rows)), predictor.model.spec.classes)
+    return score_classes(rows, predictor.decide(predictor(rows)).guess, predictor.model.spec.classes)
 
 
-def predictions(predictor: Predictor, job: Job, signs: Record) -> Labelling:
+def predictions(predictor: Predictor, job: Job, signs: Record) -> pd.DataFrame:
     """`signs` are those of the last round."""
     rows, classes = job.predicted, predictor.model.spec.classes
-    embedded = predictor(rows)
+    predicted = predictor(rows)
     if not classes:
         settings = Clustering(**Clustering.among(job.config.method))
-        found, _ = discover(embedded.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf))
-        return identity_labelling(rows, found)
-    given, predicted = rows.codes("label", classes), predictor.predict(embedded)
-    confidence = np.where(given >= 0, 1, embedded.probabilities[np.arange(len(rows)), predicted])
-    return labelling(rows, classes, np.where(given >= 0, given, predicted), confidence)
+        found, _ = discover(
+            predicted.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf)
+        )
+        return identity_table(rows.column("path"), found)
+    decisions = predictor.decide(predicted).with_labels(rows.codes("label", classes))
+    return prediction_table(rows.column("path"), classes, decisions.unrejected())

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 from PIL import Image
 
-from dlstl.data.cache import load_inputs
+from dlstl.data.cache import decoded
 from dlstl.data.domain import Domain
 from dlstl.data.table import Data
 from dlstl.graph.knn import nearest
@@ -31,8 +31,8 @@ def report_sample(before: Predictor, after: Predictor, job: Job) -> Sample:
         sample |= _thumbnails(f"{side}_images", data, rows, job)
         for moment, predictor in (("before", before), ("after", after)):
             net, model = job.config.model, predictor.model
-            inputs = predictor.pooled(data) if net.frozen else load_inputs(data, net.size)
-            domain = Domain(inputs.array[rows], job.device)
+            drawn = data.take(rows)
+            domain = Domain(predictor.pooled(drawn) if net.frozen else _pixels(drawn, job), job.device)
             if side == "source" and predictor is not before:  # the adapted model holds the target's statistics
                 model = copy.deepcopy(model)
                 update_bn_stats(model, domain, rng)
@@ -75,7 +75,8 @@ def _unsure(predictor: Predictor, job: Job) -> Sample:
     """The images with the least likely class; for retrieval, those farthest from any other."""
     embedded, classes = predictor(job.predicted), predictor.model.spec.classes
     if classes:
-        sureness, names = embedded.probabilities.max(1), np.array(classes)[embedded.probabilities.argmax(1)]
+        decisions = predictor.decide(embedded)
+        sureness, names = decisions.confidence, np.array(classes)[decisions.guess]
     else:
         sureness = nearest(embedded.features, k=1, device=str(job.device)).similarities[:, 0]
         names = np.full(len(sureness), "")
@@ -84,12 +85,17 @@ def _unsure(predictor: Predictor, job: Job) -> Sample:
     return {"unsure_labels": names[rows], "unsure_confidence": sureness[rows], **images}
 
 
+def _pixels(data: Data, job: Job) -> np.ndarray:
+    return np.concatenate(list(decoded(data, job.config.model.size)))
+
+
 def _thumbnails(name: str, data: Data, rows: np.ndarray, job: Job) -> Sample:
     if data.features is not None:
         return {}
     height, width = size = job.config.model.size
-    pixels = load_inputs(data, size).array
     scale = min(1, _THUMBNAIL / max(size))
     smaller = max(1, round(width * scale)), max(1, round(height * scale))
-    images = np.stack([np.asarray(Image.fromarray(pixels[row]).resize(smaller)) for row in rows.ravel()])
+    images = np.stack(
+        [np.asarray(Image.fromarray(row).resize(smaller)) for row in _pixels(data.take(rows.ravel()), job)]
+    )
     return {name: images.reshape(*rows.shape, *images.shape[1:])}

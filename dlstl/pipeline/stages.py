@@ -1,12 +1,14 @@
 """The two stages of training: pretraining, which is cached, and adaptation."""
 
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
 
-from dlstl.data.cache import cache_folder, digest_of, load_inputs
+from dlstl.data.cache import digest_of, load_inputs
 from dlstl.data.domain import Domain
+from dlstl.data.store import cache_folder
 from dlstl.data.table import Data
 from dlstl.engine.device import fastest_precision, place
 from dlstl.engine.loop import train
@@ -15,13 +17,15 @@ from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model_and_notes, save_model, weights_digest
 from dlstl.models.inference import gather
-from dlstl.models.model import Model, Spec, load_matching_weights
+from dlstl.models.model import Model, load_matching_weights
+from dlstl.models.spec import Spec
 from dlstl.pipeline.fingerprints import fingerprint, given_weights
 from dlstl.pipeline.job import Job
 from dlstl.processes import locked
 from dlstl.progress import log
 from dlstl.runs.atomic import remove
 from dlstl.runs.folder import Record, Run
+from dlstl.tasks.registry import task_named
 
 
 def untrained_model(job: Job, start: Model | None = None) -> Model:
@@ -35,7 +39,14 @@ def pretrained_file(job: Job, start: Model | None = None) -> Path:
     config = job.config
     settings = config.model_dump(include={"model", "augment", "pretrain", "pretrain_seed"})
     arithmetic = job.device.type, fastest_precision(job.device)
-    key = digest_of(fingerprint(job.source, job), settings, config.task == "retrieve", arithmetic, given_weights(job))
+    key = digest_of(
+        fingerprint(job.source, job),
+        settings,
+        task_named(config.task).has_classes,
+        version("dlstl"),
+        arithmetic,
+        given_weights(job),
+    )
     return cache_folder("pretrained") / f"{key if start is None else digest_of(key, weights_digest(start))}.safetensors"
 
 
@@ -44,6 +55,7 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
     file = pretrained_file(job, start)
     with locked(file.with_suffix(".lock")):
         if file.exists():
+            file.touch()
             log.info("Reusing the cached pretraining on %s", job.source.name)
         else:
             model = untrained_model(job, start)
@@ -67,7 +79,7 @@ def prepared(model: Model, spec: Spec, job: Job) -> Model:
         sums = torch.zeros(len(spec.target_classes), factors.shape[1]).index_add_(
             0, torch.tensor(given.labels), factors
         )
-        model.target_classifier.load_state_dict({"weight": F.normalize(sums)})
+        model.head.target_classifier.load_state_dict({"weight": F.normalize(sums)})
     return model
 
 
@@ -85,4 +97,4 @@ def adapted_model(start: Model, job: Job, run: Run, earlier: list[Record]) -> tu
 def _domain(data: Data, classes: tuple[str, ...], model: Model, job: Job) -> Domain:
     net = job.config.model
     inputs = Predictor(model, job.device).pooled(data) if net.frozen else load_inputs(data, net.size)
-    return Domain(inputs.array, job.device, data.codes("label", classes), data.codes("camera"))
+    return Domain(inputs, job.device, data.codes("label", classes), data.codes("camera"))

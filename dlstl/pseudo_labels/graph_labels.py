@@ -31,6 +31,7 @@ class Labels:
     labels: np.ndarray  # -1 for reject
     confidence: np.ndarray
     search: str | None
+    likeliest: np.ndarray
 
 
 def label_graph(
@@ -67,7 +68,7 @@ def label_graph(
         labels[unreached] = -1 if reject else _nearest_given(features, given, n_classes, device)[unreached].argmax(1)
     confidence = np.where(labels >= 0, smoothed[np.arange(len(labels)), labels], smoothed.max(1))
     labels[known], confidence[known] = given[known], 1
-    return Labels(labels, confidence, graph.search if graph else None)
+    return Labels(labels, confidence, graph.search if graph else None, np.argsort(-smoothed, kind="stable")[:, :3])
 
 
 def class_graph(features: np.ndarray, neighbours: int, n_classes: int, device: str) -> Neighbours:

@@ -16,7 +16,7 @@ from dlstl.recipes.load import flattened
 from dlstl.runs.atomic import remove, write
 from dlstl.runs.tensorboard import write_events
 
-FORMAT = 1
+FORMAT = 2
 
 Record = dict[str, Any]
 
@@ -49,7 +49,7 @@ class Run:
         if not self.description_file.is_file():
             raise InputError(f"{self.folder} is not a run: it has no {self.description_file.name}.")
         description = _parse(self.description_file, self.description_file.read_bytes(), "format")
-        if description["format"] != FORMAT:
+        if description["format"] not in range(1, FORMAT + 1):
             raise InputError(
                 f"{self.folder} is in run format {description['format']}, and this dlstl reads up to {FORMAT}. "
                 "Upgrade dlstl to open it."

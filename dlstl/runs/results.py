@@ -19,6 +19,8 @@ class Result:
     seconds: float | None = None
     signs: dict[str, Any] = field(default_factory=dict)  # label-free, from the last round
     details: dict[str, Any] = field(default_factory=dict)  # the confusion matrix, the CMC curve, what was left out
+    baseline: dict[str, float] | None = None  # `metrics` of the untrained encoder
+    estimate: dict[str, float] | None = None  # from no target label
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)

@@ -29,7 +29,7 @@ def test_adaptation_lifts_real_handwriting(method, device):
 def test_a_run_explains_itself_and_can_be_moved(run, digits):
     shutil.copytree(run.run, "moved")
     description = json.loads(Path("moved/run.json").read_text())
-    assert (description["format"], description["config"]["model"]["backbone"]) == (1, "small")
+    assert (description["format"], description["config"]["model"]["backbone"]) == (2, "small")
     rounds = [json.loads(line) for line in Path("moved/log.jsonl").read_text().splitlines()]
     assert [(e["stage"], e["round"]) for e in rounds] == [("pretrain", 1), ("pretrain", 2), ("adapt", 1), ("adapt", 2)]
     predicted = pd.read_csv("moved/predictions.csv")

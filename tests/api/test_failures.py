@@ -157,6 +157,6 @@ def test_a_damaged_or_newer_run_is_refused(run, digits):
     model.write_bytes(content.replace(b"small", b"conv4", 1))
     with pytest.raises(InputError, match="another model"):
         dlstl.evaluate("r", target=digits[1])
-    Path("r/run.json").write_text(json.dumps({"format": 2}))
+    Path("r/run.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(InputError, match="Upgrade dlstl"):
         dlstl.report("r")

@@ -19,7 +19,8 @@ def target_of(name):
 
 
 @pytest.mark.parametrize("name", RUNS)
-def test_it_embeds_and_reports_as_it_did(name):
+def test_it_embeds_and_reports_as_it_did(name, monkeypatch):
+    monkeypatch.setenv("DLSTL_PRECISION", "fp32")
     embedded = dlstl.embed(STORED / name, target_of(name), device="cpu").features[:8]
     assert embedded == pytest.approx(np.load(STORED / "embedded.npz")[name], abs=1e-4)
     then = json.loads((STORED / name / "results.json").read_text())["metrics"]

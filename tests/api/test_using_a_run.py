@@ -40,7 +40,7 @@ def test_the_portable_resize_is_pillows(seed):
     rng = np.random.default_rng(seed)
     height, width, *size = rng.integers(1, 90, 4).tolist()
     pixels = rng.integers(256, size=(height, width, 3), dtype=np.uint8)
-    expected = load_inputs(read(save("a.png", pixels)), size).array[0]
+    expected = load_inputs(read(save("a.png", pixels)), size)[0]
     assert np.array_equal(resized(torch.tensor(pixels)[None], size)[0], expected)
 
 
@@ -74,7 +74,7 @@ def test_a_frozen_backbone_embeds_each_image_once(digits, monkeypatch):
     published = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0).state_dict()
     saved = load_file(Path(first.run, "model.safetensors"))
     assert all(torch.equal(saved[f"backbone.net.{name}"], tensor) for name, tensor in published.items())
-    monkeypatch.delattr("dlstl.models.model.Model.pool")
+    monkeypatch.delattr("dlstl.inference.encoder.Encoder.of_pixels")
     assert dlstl.adapt(*digits, seed=1, method="cfsm", **options).metrics
     assert dlstl.evaluate(first.run, target=digits[1]).metrics == first.metrics
 

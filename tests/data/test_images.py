@@ -12,7 +12,7 @@ from dlstl.data.read import read
 
 
 def pixels(path, size=(16, 16)):
-    return np.array(load_inputs(read(path), size).array)
+    return np.array(load_inputs(read(path), size))
 
 
 @pytest.mark.parametrize(

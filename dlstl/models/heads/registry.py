@@ -1,0 +1,11 @@
+"""The heads by name. Each is built from a `Spec` and the embedding's width."""
+
+from collections.abc import Callable
+
+from torch import nn
+
+from dlstl.models.heads.linear import LinearHead
+from dlstl.models.heads.votes import VotingHead
+from dlstl.models.spec import Spec
+
+HEADS: dict[str, Callable[[Spec, int], nn.Module]] = {"linear": LinearHead, "votes": VotingHead}

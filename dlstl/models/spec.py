@@ -1,0 +1,33 @@
+"""What a model is, and what it makes of a batch."""
+
+from typing import NamedTuple
+
+from pydantic import NonNegativeInt, PositiveInt
+from torch import Tensor
+
+from dlstl.recipes.settings import Net, Settings, Transduction
+from dlstl.tasks.registry import task_named
+
+
+class Spec(Settings):
+    """Enough to build the model again. It is saved with the weights."""
+
+    task: str
+    net: Net
+    head: str = "linear"
+    width: PositiveInt | None = None  # of the embeddings read, where there is no backbone
+    source_classes: tuple[str, ...] = ()
+    target_classes: tuple[str, ...] = ()  # those that only labelled target images teach
+    references: NonNegativeInt = 0  # how many embeddings the head keeps, to compare an image with
+    transduction: Transduction = Transduction()  # how they vote
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """The names of what the model predicts; none for retrieval."""
+        return task_named(self.task).classes(self.source_classes, self.target_classes)
+
+
+class Outputs(NamedTuple):
+    pooled: Tensor  # the backbone's output, (B, D)
+    embedding: Tensor  # after the neck, (B, D)
+    factor_logits: Tensor  # what the classifiers read: CFSM's z, or else the embedding

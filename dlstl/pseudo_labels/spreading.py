@@ -1,0 +1,70 @@
+"""Label spreading (Zhou et al. 2004) on each row's likeliest few classes."""
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from dlstl.blocks import for_blocks
+from dlstl.pseudo_labels.top_classes import TopClasses
+
+
+def spread(
+    own: TopClasses, graph: sparse.csr_array, strength: float, steps: int = 10, weights: np.ndarray | None = None
+) -> TopClasses:
+    """Each step gives a row `strength` of its neighbours' mean, and the rest from `own`, times its weight.
+
+    `graph` holds the edges' weights, (N, N).
+    """
+    first = own.probabilities if weights is None else own.probabilities * weights[:, None].astype(np.float32)
+    edges, now = (graph.indptr, graph.indices, graph.data.astype(np.float32)), (own.classes, first)
+    for _ in range(steps):
+        after = np.empty_like(own.classes), np.empty_like(first)
+        arguments = *edges, own.classes, first, *now, *after, own.n_classes, strength
+        for_blocks(lambda rows, given=arguments: _step(rows.start, rows.stop, *given), len(first), 8192)  # type: ignore[misc]
+        now = after
+    return TopClasses(now[0], np.log(np.maximum(now[1] / now[1].sum(1, keepdims=True), 1e-30)), own.n_classes)
+
+
+@njit(cache=True, nogil=True)
+def _step(
+    start: int,
+    stop: int,
+    ends: np.ndarray,
+    neighbours: np.ndarray,
+    weights: np.ndarray,
+    own_classes: np.ndarray,
+    own: np.ndarray,
+    classes: np.ndarray,
+    values: np.ndarray,
+    new_classes: np.ndarray,
+    new_values: np.ndarray,
+    n_classes: int,
+    strength: float,
+) -> None:
+    sums, seen_in, met = np.zeros(n_classes, np.float32), np.full(n_classes, -1), np.empty(n_classes, np.int32)
+    k = own.shape[1]
+    for row in range(start, stop):
+        degree = weights[ends[row] : ends[row + 1]].sum()
+        kept, count = 1 - strength if degree > 1e-30 else 1.0, k
+        for place in range(k):
+            label = own_classes[row, place]
+            sums[label], seen_in[label], met[place] = kept * own[row, place], row, label
+        for edge in range(ends[row], ends[row + 1] if degree > 1e-30 else ends[row]):
+            other, gain = neighbours[edge], strength * weights[edge] / degree
+            for place in range(k):
+                label = classes[other, place]
+                if seen_in[label] != row:
+                    sums[label], seen_in[label], met[count] = 0, row, label
+                    count += 1
+                sums[label] += gain * values[other, place]
+        for number in range(count):  # an insertion sort, as the row's own classes come nearly in order
+            label, place = met[number], min(number, k)
+            while place and new_values[row, place - 1] < sums[label]:
+                if place < k:
+                    new_classes[row, place], new_values[row, place] = (
+                        new_classes[row, place - 1],
+                        new_values[row, place - 1],
+                    )
+                place -= 1
+            if place < k:
+                new_classes[row, place], new_values[row, place] = label, sums[label]
