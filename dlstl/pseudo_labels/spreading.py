@@ -1,5 +1,8 @@
 """Label spreading (Zhou et al. 2004) on each row's likeliest few classes."""
 
+from functools import partial
+from typing import Any
+
 import numpy as np
 from numba import njit
 from scipy import sparse
@@ -8,21 +11,23 @@ from dlstl.blocks import for_blocks
 from dlstl.pseudo_labels.top_classes import TopClasses
 
 
-def spread(
-    own: TopClasses, graph: sparse.csr_array, strength: float, steps: int = 10, weights: np.ndarray | None = None
-) -> TopClasses:
-    """Each step gives a row `strength` of its neighbours' mean, and the rest from `own`, times its weight.
+def spread(own: TopClasses, graph: sparse.csr_array, strength: float, steps: int = 10) -> TopClasses:
+    """Each step gives a row `strength` of its neighbours' mean, and the rest from `own`.
 
-    `graph` holds the edges' weights, (N, N).
+    `graph` holds the edges' weights, (N, N). What falls outside a row's likeliest few is lost, not shared among them.
     """
-    first = own.probabilities if weights is None else own.probabilities * weights[:, None].astype(np.float32)
-    edges, now = (graph.indptr, graph.indices, graph.data.astype(np.float32)), (own.classes, first)
+    edges, first = (graph.indptr, graph.indices, graph.data.astype(np.float32)), (own.classes, own.probabilities)
+    now = first
     for _ in range(steps):
-        after = np.empty_like(own.classes), np.empty_like(first)
-        arguments = *edges, own.classes, first, *now, *after, own.n_classes, strength
-        for_blocks(lambda rows, given=arguments: _step(rows.start, rows.stop, *given), len(first), 8192)  # type: ignore[misc]
+        after = np.empty_like(now[0]), np.empty_like(now[1])
+        for_blocks(partial(_step_rows, *edges, *first, *now, *after, own.n_classes, strength), len(own.guess), 8192)
         now = after
-    return TopClasses(now[0], np.log(np.maximum(now[1] / now[1].sum(1, keepdims=True), 1e-30)), own.n_classes)
+    return TopClasses(now[0], np.log(np.maximum(now[1], 1e-30)), own.n_classes)
+
+
+def _step_rows(*arguments: Any) -> None:
+    *arrays, rows = arguments
+    _step(rows.start, rows.stop, *arrays)
 
 
 @njit(cache=True, nogil=True)

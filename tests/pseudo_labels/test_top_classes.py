@@ -19,6 +19,7 @@ def test_the_likeliest_keep_their_probabilities(classes):
 def test_spreading_reaches_the_closed_form(classes, tolerance):
     rng = np.random.default_rng(0)
     logits, weights = rng.normal(0, 8, (40, classes)), rng.random((40, 40)) * (rng.random((40, 40)) < 0.2)
+    logits[:, 25:] -= 100 * (np.arange(40) > 0)[:, None]  # only one row has more likely classes than are kept
     expected = np.linalg.solve(np.eye(40) - 0.6 * weights / weights.sum(1, keepdims=True), 0.4 * softmax(logits, 1))
     found = spread(TopClasses.of_logits(logits), sparse.csr_array(weights), 0.6, steps=40)
     assert found.matrix().toarray() == pytest.approx(expected, abs=tolerance)
