@@ -3,14 +3,35 @@
 import errno
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from dlstl.cli import adapt, cache, data, embed, evaluate, export, pretrain, report, search, transduce
 from dlstl.errors import InputError, RunError
 
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _untyped_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _untyped_flags(super().get_params(ctx))
+
+
+def _untyped_flags(parameters: list[Any]) -> list[Any]:
+    """Or the help would show `<bool>` beside each, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
 app = typer.Typer(
+    cls=_Group,
     name="dlstl",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -18,7 +39,7 @@ app = typer.Typer(
     epilog="Try it: dlstl adapt --source printed --target handwritten",
 )
 for module in (adapt, pretrain, transduce, evaluate, report, embed, search, export, data, cache):
-    app.command(module.__name__.rpartition(".")[2], epilog=f"Example: {module.EXAMPLE}")(module.command)
+    app.command(module.__name__.rpartition(".")[2], cls=_Command, epilog=f"Example: {module.EXAMPLE}")(module.command)
 
 
 def _version(wanted: bool) -> None:
@@ -33,7 +54,7 @@ def _version(wanted: bool) -> None:
 def _start(
     context: typer.Context,
     version: Annotated[
-        bool, typer.Option("--version", metavar="", callback=_version, is_eager=True, help="Show the version.")
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Adapt an image model from a labelled source to an unlabelled target."""

@@ -1,6 +1,8 @@
 from dataclasses import asdict
 from typing import Annotated
 
+from typer import Option
+
 import dlstl
 from dlstl.cli import options as o
 from dlstl.cli.printing import print_json, print_table
@@ -9,7 +11,7 @@ EXAMPLE = "dlstl cache"
 
 
 def command(
-    clear: Annotated[bool, o.flag("--clear", "Empty it. Runs and downloaded weights stay.")] = False,
+    clear: Annotated[bool, Option("--clear", help="Empty it. Runs and downloaded weights stay.")] = False,
     as_json: o.Json = False,
 ) -> None:
     """Show what the cache holds, or clear it."""

@@ -14,7 +14,7 @@ def command(
     target: Annotated[str | None, Option(metavar="DATA", help=f"Labelled images: {o.DATA}.")] = None,
     query: Annotated[str | None, Option(metavar="DATA", help="Queries, in place of --target.")] = None,
     gallery: Annotated[str | None, Option(metavar="DATA", help="What the queries are ranked against.")] = None,
-    rerank: Annotated[bool, o.flag("--rerank", "Re-rank by k-reciprocal neighbours.")] = False,
+    rerank: Annotated[bool, Option("--rerank", help="Re-rank by k-reciprocal neighbours.")] = False,
     split: o.ScoredSplit = None,
     ignore_cameras: o.IgnoreCameras = False,
     data_root: o.DataRoot = None,

@@ -1,23 +1,17 @@
 """Options that several commands share."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 _SHARED = "Shared options"
 DATA = "a known name, a folder, a CSV manifest or an .npz file"
 
-
-def flag(name: str, meaning: str, panel: str | None = None) -> Any:
-    """An option that takes no value. Without the empty metavar, the help would show `<bool>` beside it."""
-    return Option(name, help=meaning, metavar="", rich_help_panel=panel)
-
-
 OptionalRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run whose model embeds the images.")]
 Sources = Annotated[list[str], Option("--source", metavar="DATA", help=f"Labelled images: {DATA}. May be repeated.")]
 Out = Annotated[str | None, Option(metavar="RUN", help="The run's folder. By default, one under ./runs.")]
 Labels = Annotated[str | None, Option(metavar="FILE.csv", help="A manifest of some target images, to learn from.")]
-IgnoreCameras = Annotated[bool, flag("--ignore-cameras", "Drop the cameras, and so the same-camera rule.")]
+IgnoreCameras = Annotated[bool, Option("--ignore-cameras", help="Drop the cameras, and so the same-camera rule.")]
 ScoredSplit = Annotated[str | None, Option(metavar="NAME", help="The split to score, or all.")]
 TakenSplit = Annotated[str | None, Option(metavar="NAME", help="Take only this split's rows.")]
 
@@ -44,5 +38,5 @@ Set = Annotated[
     list[str] | None,
     Option("--set", metavar="KEY=VALUE", help="Change one setting. May be repeated.", rich_help_panel=_SHARED),
 ]
-Smoke = Annotated[bool, flag("--smoke", "A few steps on a few images.", _SHARED)]
-Json = Annotated[bool, flag("--json", "Print one JSON object.", _SHARED)]
+Smoke = Annotated[bool, Option("--smoke", help="A few steps on a few images.", rich_help_panel=_SHARED)]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.", rich_help_panel=_SHARED)]

@@ -1,6 +1,7 @@
 """The model that every method trains: backbone → embedding → (factors) → head."""
 
 import copy
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -34,7 +35,7 @@ class Model(nn.Module):
         width = net.projection or width
         self.factors = nn.Linear(width, net.factors) if net.factors else nn.Identity()
         self.source_classifier = classifier(net.factors or width, len(spec.source_classes))
-        self.head = HEADS[spec.head](spec, width)
+        self.head: Any = HEADS[spec.head](spec, width)
 
     def forward(self, batch: Tensor, *, source: bool = False) -> Outputs:
         """`batch` is images, or what a frozen backbone made of them."""
