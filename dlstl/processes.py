@@ -68,14 +68,19 @@ def _messages() -> Any:
 
 def agree(number: int = 0) -> bool:
     """Wait for every process, and say whether all gave the same number."""
+    return least(number) == -least(-number)
+
+
+def least(number: int) -> int:
+    """Wait for every process, and return the smallest number that any gave."""
     if count() == 1:
-        return True
+        return number
     import torch
     from torch import distributed
 
-    bounds = torch.tensor([number, -number])
-    distributed.all_reduce(bounds, distributed.ReduceOp.MAX, _messages())
-    return int(bounds.sum()) == 0
+    smallest = torch.tensor(number)
+    distributed.all_reduce(smallest, distributed.ReduceOp.MIN, _messages())
+    return int(smallest)
 
 
 def by_leader(work: Callable[[], object]) -> None:

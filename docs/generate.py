@@ -36,7 +36,10 @@ A run's `run.json` holds the outcome under `config`, and the presets that applie
 
 A recipe has the sections below, and may set `method_name`, `task`, `shots`,
 `split`, `seed` and `pretrain_seed`, which is `seed` unless you set it. `predictions = false` saves the time
-that labelling the whole target takes, where only the scores matter. A table under `when.NAME` applies only to that
+that labelling the whole target takes, where only the scores matter. `presets = false` skips the second
+layer, as the papers' recipes do.
+
+A table under `when.NAME` applies only to that
 task, method, variant or device, to images that are `tall`, to a source with `few-images` of each identity, to a
 `large-source` (20,000 images or more), or to a `modest-target` (under 3,000) or `small-target` (under 1,000), or
 to a backbone that you `fine-tune`. Any other name is refused.

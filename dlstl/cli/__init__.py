@@ -82,7 +82,7 @@ def main() -> None:
     try:
         app()
     except Stopped as stopped:
-        advice = " Finished rounds are saved: give the same command again to go on."
+        advice = " Progress is saved: give the same command again to go on."
         _leave(128 + stopped.args[0], "Stopped." + advice * (sys.argv[1:2] in (["adapt"], ["pretrain"])))
     except InputError as error:
         _leave(2, f"Error: {error}")

@@ -17,7 +17,8 @@ def command(
     out: o.Out = None,
     from_run: Annotated[str | None, Option("--from", metavar="RUN", help="Start from this run's model.")] = None,
     method: Annotated[
-        str | None, Option(metavar="NAME", help="selftrain (the default), cfsm, transductive or source-only.")
+        str | None,
+        Option(metavar="NAME", help="selftrain (the default), cfsm, transductive, dann, mmd or source-only."),
     ] = None,
     shots: Annotated[int | None, Option(metavar="K", min=1, help="Learn from K target labels of each class.")] = None,
     labels: o.Labels = None,

@@ -23,7 +23,7 @@ Task = Annotated[str | None, Option(metavar="NAME", help="classify, few-shot or 
 Backbone = Annotated[
     str | None, Option(metavar="NAME", help="A timm name, or a built-in net.", rich_help_panel=_SHARED)
 ]
-Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda or cuda:N.", rich_help_panel=_SHARED)]
+Device = Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:N, mps or xpu.", rich_help_panel=_SHARED)]
 Seed = Annotated[
     int | None, Option(metavar="N", min=0, max=2**32 - 1, help="The random seed.", rich_help_panel=_SHARED)
 ]

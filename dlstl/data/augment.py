@@ -4,6 +4,7 @@ Images are (B, 3, H, W) in [0, 1]. Nothing here reads a value back from the devi
 """
 
 import math
+from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -40,7 +41,7 @@ def for_target(settings: Augment, strength: float = 1.0) -> Augment:
 
 def _uniform(images: Tensor, *shape: int) -> Tensor:
     """Uniform in [-1, 1], for each image."""
-    return torch.rand(len(images), *shape, device=images.device) * 2 - 1
+    return torch.empty(len(images), *shape, device=images.device).uniform_(-1, 1)
 
 
 def _chosen(images: Tensor, share: float) -> Tensor:
@@ -58,8 +59,7 @@ def move(images: Tensor, settings: Augment, strength: float) -> Tensor:
         return images
     height, width = images.shape[2:]
     turn, shear, zoom, stretch, across, down = (_uniform(images, 6, 1, 1) * strength).unbind(1)
-    y = ((torch.arange(height, device=images.device) * 2 + 1) / height - 1)[:, None]
-    x = (torch.arange(width, device=images.device) * 2 + 1) / width - 1
+    y, x = _pixel_centres(height, images.device)[:, None], _pixel_centres(width, images.device)
     angle = turn * math.radians(settings.rotate)
     scale_y = (zoom * settings.zoom).exp()
     scale_x = scale_y * (stretch * settings.zoom / 2).exp() * (1 - 2 * _chosen(images, settings.flip)[:, 0])
@@ -72,10 +72,20 @@ def move(images: Tensor, settings: Augment, strength: float) -> Tensor:
     return F.grid_sample(images, grid.permute(0, 2, 3, 1), padding_mode="border", align_corners=False)
 
 
+@cache
+def _pixel_centres(side: int, device: torch.device) -> Tensor:
+    return (torch.arange(side, device=device) * 2 + 1) / side - 1
+
+
+@cache
+def _interpolation(knots: int, side: int, device: torch.device) -> Tensor:
+    """The (knots, side) matrix that interpolates linearly."""
+    return F.interpolate(torch.eye(knots, device=device)[None], side, mode="linear", align_corners=True)[0]
+
+
 def _smooth_field(images: Tensor, channels: int, knots: int = 4) -> Tensor:
     """Random values in [-1, 1] on a coarse grid, interpolated to the images' size."""
-    identity = torch.eye(knots, device=images.device)[None]
-    down, across = (F.interpolate(identity, side, mode="linear", align_corners=True)[0] for side in images.shape[2:])
+    down, across = (_interpolation(knots, side, images.device) for side in images.shape[2:])
     return down.T @ _uniform(images, channels, knots, knots) @ across
 
 

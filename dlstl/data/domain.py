@@ -4,11 +4,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from dlstl.accelerator import free_memory
+
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    """Copy without waiting for the device, which on CUDA takes pinned memory."""
+    """Copy without waiting for the device, which takes pinned memory. MPS has none, and copies at once."""
     tensor = torch.from_numpy(np.ascontiguousarray(array))
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.to(device) if device.type in ("cpu", "mps") else tensor.pin_memory().to(device, non_blocking=True)
 
 
 class Domain:
@@ -24,7 +26,7 @@ class Domain:
         self.inputs, self.device = inputs, device
         self.labels = np.full(len(inputs), -1) if labels is None else labels
         self.cameras = np.full(len(inputs), -1) if cameras is None else cameras
-        fits = device.type == "cuda" and inputs.nbytes < torch.cuda.mem_get_info(device)[0] / 8
+        fits = device.type != "cpu" and inputs.nbytes < free_memory(device) / 8
         self._resident = torch.tensor(inputs, device=device) if fits else None
 
     def __len__(self) -> int:

@@ -18,7 +18,7 @@ from dlstl.processes import leads
 LIMIT_GB = 20
 _KEYS_PER_QUERY = 900
 # Only names of this form are ever deleted, in case DLSTL_CACHE is a folder that holds other things.
-_ENTRY = re.compile(r"[0-9a-f]{24}(\.(bin|digest|safetensors|checkpoint))?")
+_ENTRY = re.compile(r"[0-9a-f]{24}(\.(bin|digest|safetensors|(steps\.)?checkpoint))?")
 _KINDS = ("images", "embeddings", "pretrained", "archives")
 
 

@@ -14,7 +14,7 @@ from dlstl.graph.exact import Found, bfloat16_pays, search_bfloat16, search_floa
 log = logging.getLogger("dlstl")
 
 EXACT_PAIRS = 150_000**2
-GPU_WORK = 1e9  # fewer multiplications take a CPU milliseconds, too little to set FAISS up on a card for
+GPU_WORK = 1e9  # fewer multiplications take a CPU milliseconds, too little to set a card up for
 
 
 @dataclass(frozen=True)
@@ -68,14 +68,9 @@ def check_graph(neighbours: Neighbours, rows: int) -> None:
 
 
 def _search(queries: np.ndarray, base: np.ndarray, k: int, device: str, exact_pairs: float) -> tuple[Found, str]:
-    kind, _, number = str(device).partition(":")
-    if kind == "cuda" and queries.size * len(base) >= GPU_WORK and k <= gpu.LARGEST_K:
-        card = int(number or 0)
-        if gpu.works(card):
-            try:
-                return gpu.search(queries, base, k, card), "exact (FAISS, GPU)"
-            except RuntimeError as error:
-                log.info("FAISS failed on GPU %d (%s), so this search runs on the CPU.", card, error)
+    on_card = str(device) != "cpu" and queries.size * len(base) >= GPU_WORK
+    if on_card and (found := gpu.search(queries, base, k, str(device))):
+        return found
     if len(queries) * len(base) > exact_pairs and gpu.faiss_loads():
         return search_inverted_file(queries, base, k)
     if bfloat16_pays(queries, base, k):

@@ -122,6 +122,10 @@ class CFSM(Method):
     def needs_pretraining(cls, config: Config) -> bool:
         return config.method["variant"] != "train-target"
 
+    @classmethod
+    def rows_embedded(cls, config: Config, rows: int) -> int:
+        return min(rows, config.method["pool"]) if config.method["groups"] else 0
+
     def start_round(self, index: int, rng: Generator) -> Signs:
         options, batch = self.options, self.schedule.batch
         labelled = np.flatnonzero(self.target.labels >= 0)
@@ -165,15 +169,20 @@ class CFSM(Method):
             betas = [auto if beta == "auto" else beta for beta, auto in zip(betas, automatic, strict=True)]
         return np.array(betas)
 
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        return (
+            next(self.sources) if "source" in self.terms else np.empty(0, int),
+            next(self.targets) if "target" in self.terms else np.empty(0, int),
+            np.empty(0, int) if self.labelled is None else next(self.labelled),
+        )
+
     def loss(self, progress: float) -> dict[str, Tensor]:
         rise = min(1.0, progress / self.options.ramp) if self.options.ramp else 1.0
         return self._terms(*(rise * self.memory["weights"]).tolist())
 
     def _terms(self, beta_m: float, beta_c: float) -> dict[str, Tensor]:
         """Eq. 7 on the next batch, less the terms that the variant leaves out."""
-        source_rows = next(self.sources) if "source" in self.terms else np.empty(0, int)
-        unlabelled = next(self.targets) if "target" in self.terms else np.empty(0, int)
-        labelled = np.empty(0, int) if self.labelled is None else next(self.labelled)
+        source_rows, unlabelled, labelled = self.next_rows()
         target_rows = np.concatenate([unlabelled, labelled])
         source, target = self._forward(source_rows, target_rows)
         supervised = self.source_loss(source, source_rows) if len(source_rows) else {}

@@ -1,6 +1,5 @@
 """What the training loop asks of a method."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, get_args
 
@@ -65,6 +64,16 @@ class Method:
         return True
 
     @classmethod
+    def passes(cls, config: Config) -> float:
+        """The images that a step trains on, as a multiple of `batch`."""
+        return 2
+
+    @classmethod
+    def rows_embedded(cls, config: Config, rows: int) -> int:
+        """How many of a target's `rows` go through the net in `start_round`."""
+        return 0
+
+    @classmethod
     def spec_for(cls, spec: Spec, source: Domain, config: Config) -> Spec:
         """The model that this method trains, given the pretrained one's."""
         return spec
@@ -72,9 +81,7 @@ class Method:
     @property
     def steps(self) -> int:
         """Steps in a round."""
-        schedule = self.schedule
-        by_epochs = math.ceil(schedule.epochs * len(self.target) / schedule.batch) or schedule.steps
-        return min(schedule.steps, max(schedule.fewest_steps, by_epochs))
+        return self.schedule.steps_for(len(self.target))
 
     def start_round(self, index: int, rng: Generator) -> Signs:
         """Pseudo-label the target and set up the round's batches. Returns label-free signs of progress."""
@@ -82,6 +89,14 @@ class Method:
 
     def stop_reason(self, history: list[Signs]) -> Signs:
         """From every round's signs so far: nothing, or why to stop, under the key `settled` or `collapsed`."""
+        return {}
+
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        """The rows of the next step's batches. `loss` draws them only here, so that a resumed round can skip steps."""
+        raise NotImplementedError
+
+    def round_state(self) -> dict[str, Tensor]:
+        """Any tensors, other than weights, that `start_round` made and the steps change in place."""
         return {}
 
     def loss(self, progress: float) -> dict[str, Tensor]:
@@ -106,4 +121,4 @@ class Method:
 
     def source_loss(self, outputs: Outputs, rows: np.ndarray) -> dict[str, Tensor]:
         logits, labels = self.model.source_classifier(outputs.factor_logits), self.tensor(self.source.labels[rows])
-        return self.task.source_loss(logits, outputs.pooled, labels, smoothing=0.1)
+        return self.task.source_loss(logits, outputs.pooled, labels, smoothing=self.schedule.label_smoothing)

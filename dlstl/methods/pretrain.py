@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 from numpy.random import Generator
 from torch import Tensor
 
 from dlstl.methods.method import Method, Signs
 from dlstl.recipes.presets import DEEPER_NET, Preset, Situation
+from dlstl.recipes.settings import Config
 
 
 class Pretrain(Method):
@@ -19,10 +21,17 @@ class Pretrain(Method):
         if situation.kind == "small" and situation.shares_classes and situation.large_source:
             yield DEEPER_NET  # as selftrain has, so that it can reuse this pretraining
 
+    @classmethod
+    def passes(cls, config: Config) -> float:
+        return 1
+
     def start_round(self, index: int, rng: Generator) -> Signs:
         self.batches = self.source_batches(rng)
         return {}
 
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        return (next(self.batches),)
+
     def loss(self, progress: float) -> dict[str, Tensor]:
-        rows = next(self.batches)
+        (rows,) = self.next_rows()
         return self.source_loss(self.forward_augmented(self.source, rows), rows)

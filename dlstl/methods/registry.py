@@ -2,7 +2,9 @@
 
 from dlstl.errors import InputError, suggestion
 from dlstl.methods.cfsm import CFSM
+from dlstl.methods.dann import DANN
 from dlstl.methods.method import Method
+from dlstl.methods.mmd import MMD
 from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.selftrain_classes import SelfTrainClasses
 from dlstl.methods.selftrain_identities import SelfTrainIdentities
@@ -14,6 +16,8 @@ METHODS: tuple[type[Method], ...] = (
     SelfTrainIdentities,
     CFSM,
     Transductive,
+    DANN,
+    MMD,
     Pretrain,
 )
 

@@ -75,6 +75,14 @@ class SelfTrainClasses(Method):
                 method=cls.Options(side_batch=1, consistency=1, lasting_evenness=0.2, target_effects=0.3),
             )
 
+    @classmethod
+    def passes(cls, config: Config) -> float:
+        return 1 + config.method["side_batch"] * (3 if config.method["consistency"] else 2)
+
+    @classmethod
+    def rows_embedded(cls, config: Config, rows: int) -> int:
+        return min(rows, config.method["pool"])
+
     def start_round(self, index: int, rng: Generator) -> Signs:
         options, batch = self.options, self.schedule.batch
         has_label = self.target.labels >= 0
@@ -153,11 +161,17 @@ class SelfTrainClasses(Method):
     def stop_reason(self, history: list[Signs]) -> Signs:
         return stop_reason_for_classes(history)
 
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        source_rows, rows = next(self.sources), next(self.confident)
+        return (
+            source_rows,
+            rows,
+            next(self.unlabelled) if self.options.entropy or self.options.consistency else rows[:0],
+        )
+
     def loss(self, progress: float) -> dict[str, Tensor]:
-        options, rows = self.options, next(self.sources)
-        terms = self.source_loss(self.forward_augmented(self.source, rows), rows)
-        rows = next(self.confident)
-        unlabelled = next(self.unlabelled) if options.entropy or options.consistency else rows[:0]
+        options, (source_rows, rows, unlabelled) = self.options, self.next_rows()
+        terms = self.source_loss(self.forward_augmented(self.source, source_rows), source_rows)
         logits = self.model.classify(
             self.forward_augmented(self.target, np.r_[rows, unlabelled] if options.consistency else rows)
         )

@@ -16,7 +16,7 @@ from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.pseudo_labels.identities import ROWS_PER_NEIGHBOUR, discover
 from dlstl.recipes.presets import MODEST_TARGET, SMALL_TARGET, Preset, Situation
-from dlstl.recipes.settings import Clustering, Schedule, Share
+from dlstl.recipes.settings import Clustering, Config, Schedule, Share
 from dlstl.tasks.task import Task
 
 _GROWING_ROUNDS = 7
@@ -68,6 +68,14 @@ class SelfTrainIdentities(Method):
                 method=cls.Options(source=1),
             )
 
+    @classmethod
+    def passes(cls, config: Config) -> float:
+        return 2 if config.method["source"] else 1
+
+    @classmethod
+    def rows_embedded(cls, config: Config, rows: int) -> int:
+        return rows
+
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
         update_bn_stats(self.model, self.target, rng)
@@ -116,9 +124,16 @@ class SelfTrainIdentities(Method):
     def stop_reason(self, history: list[Signs]) -> Signs:
         return stop_reason_for_identities(history)
 
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        return next(self.batches), next(self.sources) if self.options.source else np.empty(0, int)
+
+    def round_state(self) -> dict[str, Tensor]:
+        self._move_centres()
+        return {"centres": self.centres, "camera_proxies": self.camera_proxies}
+
     def loss(self, progress: float) -> dict[str, Tensor]:
         self._move_centres()
-        options, rows = self.options, next(self.batches)
+        options, (rows, source_rows) = self.options, self.next_rows()
         labels, proxies = self.tensor(self.pseudo_labels[rows]), self.tensor(self.proxy_of[rows])
         features = F.normalize(self.forward_augmented(self.target, rows).embedding)
         terms = {"cluster": F.cross_entropy(features @ self.centres.T / options.temperature, labels)}
@@ -132,11 +147,8 @@ class SelfTrainIdentities(Method):
                 terms["online"] = options.cameras * across_cameras(logits, near, options.negatives)
         self.last_batch = features.detach(), labels, proxies
         if options.source:
-            rows = next(self.sources)
-            terms |= {
-                k: options.source * v
-                for k, v in self.source_loss(self.forward_augmented(self.source, rows), rows).items()
-            }
+            on_source = self.source_loss(self.forward_augmented(self.source, source_rows), source_rows)
+            terms |= {name: options.source * term for name, term in on_source.items()}
         return terms
 
     def _move_centres(self) -> None:
@@ -145,6 +157,7 @@ class SelfTrainIdentities(Method):
             features, labels, proxies = self.last_batch
             _move(self.centres, features, labels, self.options.momentum)
             _move(self.camera_proxies, features, proxies, self.options.momentum)
+            self.last_batch = None
 
 
 def across_cameras(logits: Tensor, own: Tensor, negatives: int) -> Tensor:

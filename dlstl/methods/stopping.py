@@ -7,6 +7,21 @@ from dlstl.methods.method import Signs
 _SETTLED = 0.001  # the share of pseudo-labels that may still change
 _CALM_ROUNDS = 3
 _CLASSES_CHANGED, _PAIRS_CHANGED = 0.6, 0.5  # twice what healthy runs change in their first round
+_HEALTHY_CHANGE, _HEALTHY_CLASSES, _HEALTHY_CLUSTERS = 0.2, 0.8, 0.5  # well inside the limits of a collapse
+
+
+def looks_healthy(history: list[Signs]) -> bool:
+    """Whether the model that the last signs describe is one to return to, should a later round collapse.
+
+    It has had two rounds or more, its pseudo-labels are steady, and it has kept most of its classes or clusters.
+    """
+    now = history[-1]
+    alike = [signs for signs in history if signs.get("k1") == now.get("k1")]
+    limits = {"classes": _HEALTHY_CLASSES, "clusters": _HEALTHY_CLUSTERS}
+    kept = all(
+        now[key] >= share * max(signs.get(key, 0) for signs in alike) for key, share in limits.items() if key in now
+    )
+    return len(history) > 2 and now.get("changed", 1) <= _HEALTHY_CHANGE and kept
 
 
 def stop_reason_for_classes(history: list[Signs]) -> Signs:

@@ -19,10 +19,11 @@ from dlstl.data.samplers import by_identity, shuffled
 from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
 from dlstl.graph.vote import vote
+from dlstl.methods.icm import transduce_by_icm
 from dlstl.methods.method import Method, Signs
-from dlstl.models.inference import embed, update_bn_stats
+from dlstl.models.inference import gather, update_bn_stats
 from dlstl.models.model import Model
-from dlstl.models.spec import Spec
+from dlstl.models.spec import Outputs, Spec
 from dlstl.recipes.presets import Preset, Situation
 from dlstl.recipes.settings import Augment, Config, Neighbourhood, Net, Schedule, Transduction
 from dlstl.tasks.task import Task
@@ -62,6 +63,8 @@ class Transductive(Method):
         """An addition: transduce on barely augmented target images, and train on fully augmented ones."""
         even_source: bool = True
         """Give every class the same place in a source batch, and let at most half that many images vote."""
+        solver: Literal["swap", "icm"] = "swap"
+        """In training: the paper's α-β swap, on the host; or iterated conditional modes, on the device."""
         pretrain: bool = True
         """Start from a classifier trained on the source."""
 
@@ -86,6 +89,9 @@ class Transductive(Method):
             else Schedule(steps=10, batch=256, lr=3e-4),
             method=cls.Options(smoothness=0.02, reject_first=0.2, reject_step=0.03, scale=8),
         )
+        if situation.gpu:
+            why = "The α-β swap would make every step wait for the host."
+            yield Preset("transductive-on-gpu", why, method=cls.Options(solver="icm"))
 
     @classmethod
     def fault(cls, config: Config) -> str | None:
@@ -121,23 +127,42 @@ class Transductive(Method):
             labels = self._transduced_batch().pseudo_labels
         return {"rejected": float((labels < 0).float().mean())}
 
+    def next_rows(self) -> tuple[np.ndarray, ...]:
+        return next(self.sources), next(self.targets)
+
     def _transduced_batch(self) -> _Batch:
-        settings, rows, target_rows = self.model.spec.transduction, next(self.sources), next(self.targets)
+        rows, target_rows = self.next_rows()
         source, target = self._embedded(self.source, rows), self._embedded(self.target, target_rows)
         with torch.no_grad():
             seen = self._embedded(self.target, target_rows, strong=False) if self.options.clean_labels else target
-        # The cuts run on the host, so this method alone waits for the device in each step.
-        known, unknown = (part.detach().nan_to_num(0, 0, 0).cpu().numpy() for part in (source, seen))
-        votes = vote(nearest(unknown, known, k=self.voters), self.source.labels[rows], len(self.model.spec.classes))
+            solve = self._by_swap if self.options.solver == "swap" else self._by_icm
+            labels, neighbours = solve(source.nan_to_num(0, 0, 0), self.source.labels[rows], seen.nan_to_num(0, 0, 0))
+        target_labels = self.tensor(self.target.labels[target_rows])
+        labels = target_labels.where(target_labels >= 0, labels)
+        return _Batch(source, target, self.tensor(self.source.labels[rows]), labels, neighbours)
+
+    def _by_swap(self, source: Tensor, source_labels: np.ndarray, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The target's pseudo-labels and its k-NN graph."""
+        settings, known, unknown = self.model.spec.transduction, source.cpu().numpy(), target.cpu().numpy()
+        votes = vote(nearest(unknown, known, k=self.voters), source_labels, len(self.model.spec.classes))
         graph = nearest(unknown, k=settings.neighbours)
         labels = transduce(votes, graph, smoothness=settings.smoothness, reject_cost=self.reject_cost)
-        target_labels = self.target.labels[target_rows]
-        numbers = self.source.labels[rows], np.where(target_labels >= 0, target_labels, labels), graph.indices
-        return _Batch(source, target, *(self.tensor(array.astype(np.int64)) for array in numbers))
+        return self.tensor(labels.astype(np.int64)), self.tensor(graph.indices.astype(np.int64))
+
+    def _by_icm(self, source: Tensor, source_labels: np.ndarray, target: Tensor) -> tuple[Tensor, Tensor]:
+        settings = self.model.spec.transduction
+        voters = self.tensor(source_labels)[(target @ source.T).topk(min(self.voters, len(source))).indices]
+        votes = F.one_hot(voters, len(self.model.spec.classes)).float().mean(1)
+        graph = (target @ target.T).fill_diagonal_(-torch.inf).topk(min(settings.neighbours, len(target) - 1))
+        weights = settings.smoothness * graph.values.clamp(min=0)
+        return transduce_by_icm(votes, graph.indices, weights, self.reject_cost), graph.indices
 
     def _embedded(self, domain: Domain, rows: np.ndarray, *, strong: bool = True) -> Tensor:
-        embedding = self.forward_augmented(domain, rows, strong=strong).embedding
-        return F.normalize(embedding) if self.options.normalise else embedding
+        return self._compared(self.forward_augmented(domain, rows, strong=strong))
+
+    def _compared(self, outputs: Outputs) -> Tensor:
+        """What similarity is the dot product of, in training and in the finished model's vote."""
+        return F.normalize(outputs.embedding) if self.options.normalise else outputs.embedding
 
     def loss(self, progress: float) -> dict[str, Tensor]:
         options, batch = self.options, self._transduced_batch()
@@ -158,7 +183,8 @@ class Transductive(Method):
         as_source = copy.deepcopy(self.model)
         update_bn_stats(as_source, self.source, rng)
         rows = np.sort(rng.permutation(len(self.source))[:_REFERENCES])
-        self.model.head.references.copy_(self.tensor(embed(as_source, self.source, rows, source=True).features))
+        references = gather(as_source, self.source, lambda b: self._compared(as_source(b, source=True)), rows)
+        self.model.head.references.copy_(self.tensor(references))
         self.model.head.reference_labels.copy_(self.tensor(self.source.labels[rows]))
         super().finish(rng)
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
 from dlstl import processes
+from dlstl.accelerator import exact_float32
 from dlstl.blocks import blocks
 from dlstl.data.domain import Domain
 from dlstl.errors import RunError
@@ -80,11 +81,11 @@ def batch_size(shape: tuple[int, ...], device: torch.device) -> int:
 def full_precision(model: Model) -> Iterator[None]:
     """What is scored or handed to the user is computed in fp32, so that it depends on neither batch nor chip."""
     reduced, model.precision = model.precision, torch.float32
-    tf32, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
     try:
-        yield
+        with exact_float32():
+            yield
     finally:
-        model.precision, torch.backends.cudnn.allow_tf32 = reduced, tf32
+        model.precision = reduced
 
 
 def update_bn_stats(model: Model, domain: Domain, rng: Generator) -> None:

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
-
+from dlstl.accelerator import is_out_of_memory
 from dlstl.errors import RunError
 
 
@@ -13,7 +12,6 @@ def when_out_of_memory(advice: str) -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        # Only CUDA's allocator has an exception of its own.
-        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+        if is_out_of_memory(error):
             raise RunError(f"The device ran out of memory. {advice}") from None
         raise

@@ -8,6 +8,7 @@ import numpy as np
 
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
+from dlstl.engine.device import ACCELERATORS
 from dlstl.errors import InputError
 from dlstl.methods.method import Method
 from dlstl.methods.registry import METHODS, method_for, method_names
@@ -22,8 +23,6 @@ from dlstl.runs.folder import Run
 from dlstl.tasks.registry import TASKS, task_named
 from dlstl.tasks.splits import TRAINING
 from dlstl.tasks.task import Task
-
-_DEVICES = ("cpu", "cuda", "mps", "xpu")
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,8 @@ def configure(
     conditions = _conditions(overrides, task_named(task), source, target, device_type)
     overrides = overrides.under(conditions)
     chosen = defaults(_situation(overrides, conditions, task_named(task), source, target), method)
+    if overrides.get("presets") is False:
+        chosen = []
     layer = merged(*(preset.layer() for preset in chosen), overrides.recipe)
     if method.stage == "pretrain":
         layer.pop("method", None)  # a recipe for another method may still be run as its source-only baseline
@@ -81,6 +82,8 @@ def configure(
     if source.features is not None:
         layer = merged(layer, {"model": {"backbone": "none", "frozen": True}})
     layer = {"pretrain_seed": layer.get("seed", 0), **layer, "task": task, "method_name": name}
+    if isinstance(layer.get("presets"), bool):
+        del layer["presets"]
     config = validated(Config, layer)
     config = config.model_copy(update={"method": validated(method.Options, config.method, "method.").model_dump()})
     check_backbone(config.model.backbone)
@@ -102,7 +105,7 @@ def _conditions(overrides: Overrides, task: Task, source: Data, target: Data, de
     adapted = int(np.isin(target.column("split"), TRAINING).sum())
     variants = [variant for method in METHODS for variant in method.variants()]
     conditions = {
-        **dict.fromkeys([*TASKS, *method_names(), *variants, *_DEVICES, "fine-tune"], False),
+        **dict.fromkeys([*TASKS, *method_names(), *variants, "cpu", *ACCELERATORS, "fine-tune"], False),
         **dict.fromkeys([task.name, overrides.method_name, device_type], True),
         "tall": target.features is None and is_tall(typical_size(target)),
         "large-source": len(source) >= presets.LARGE_SOURCE,

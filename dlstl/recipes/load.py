@@ -56,7 +56,7 @@ def _of_run(file: Path) -> Layer:
         raise InputError(f"{file} is damaged: it should hold a run's config.") from None
     if config.get("pretrain_seed") == config.get("seed"):  # so that it follows another --seed
         config.pop("pretrain_seed", None)
-    return config
+    return config | {"presets": False}
 
 
 def _read(file: Path) -> Layer:

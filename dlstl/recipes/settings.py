@@ -1,5 +1,6 @@
 """What a recipe can set, apart from each method's own settings, which stand beside the method."""
 
+import math
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
@@ -80,11 +81,11 @@ class Schedule(Settings):
     fewest_steps: PositiveInt = 20
     """What `epochs` may not cut a round below, so that a tiny set is still learned."""
     batch: Annotated[int, Field(ge=2)] = 64
-    """Images from each domain in a step."""
+    """Images from each domain in a step. A GPU halves it until a step fits in its free memory."""
     instances: PositiveInt = 4
     """Images of each identity in a retrieval batch."""
     optimiser: Literal["adam", "adamw", "adagrad"] = "adam"
-    """Always torch's fused version."""
+    """torch's fused version, where the device has one."""
     lr: PositiveFloat = 1e-3
     """The peak learning rate."""
     weight_decay: NonNegativeFloat = 0
@@ -93,6 +94,12 @@ class Schedule(Settings):
     """The share of the steps over which the rate rises."""
     decay: Share = 0.5
     """The share of the steps, at the end, over which the rate falls to zero."""
+    label_smoothing: Share = 0.1
+    """Of the source's cross-entropy."""
+
+    def steps_for(self, rows: int) -> int:
+        """The steps in a round over so many rows."""
+        return min(self.steps, max(self.fewest_steps, math.ceil(self.epochs * rows / self.batch) or self.steps))
 
 
 class Clustering(Settings):

@@ -51,7 +51,8 @@ def _notes(result: Result) -> list[str]:
         left_out = "".join(f"; {count:,} left out: {why}" for why, count in details.get("left_out", {}).items())
         notes.append(f"{result.metrics['queries']:,} queries scored{left_out}.")
     if cause := result.signs.get("collapsed"):
-        notes.append(f"Adaptation collapsed, so this is the model from before it: {cause}.")
+        kept = f"after round {result.signs['kept_round']}" if "kept_round" in result.signs else "from before it"
+        notes.append(f"Adaptation collapsed, so this is the model {kept}: {cause}.")
     if cause := result.signs.get("settled"):
         notes.append(f"Stopped early: {cause}.")
     if details.get("only_in_source"):

@@ -85,16 +85,31 @@ class Run:
                 raise InputError(f"Another command is using {self.folder}. Wait, or choose another --out.") from None
             if self.description_file.exists():
                 self._refuse_another(config, data)
+                self._record_batches(config)
             else:
                 versions = {package: version(package) for package in ("dlstl", "torch", "timm", "numpy", "pillow")}
                 description = {"format": FORMAT, "versions": versions, **notes, "config": config, "data": data}
                 write(self.description_file, _pretty(description))
             yield
 
+    def _unfinished_stages(self) -> list[str]:
+        """Their batch may still change, so that a run can go on after it ran out of memory."""
+        if self.results_file.exists():
+            return []
+        return ["adapt"] if any(self.folder.glob("checkpoint.*")) else ["pretrain", "adapt"]
+
+    def _record_batches(self, config: Record) -> None:
+        description = self.description()
+        for stage in self._unfinished_stages():
+            if description["config"][stage]["batch"] != config[stage]["batch"]:
+                description["config"][stage]["batch"] = config[stage]["batch"]
+                write(self.description_file, _pretty(description))
+
     def _refuse_another(self, config: Record, data: Record) -> None:
         description = self.description()
         before, now = flattened(description["config"]), flattened(config)
-        changes = [f"{key} was {before[key]}, now {now[key]}" for key in now if before.get(key, now[key]) != now[key]]
+        fixed = [key for key in now if key not in [f"{stage}.batch" for stage in self._unfinished_stages()]]
+        changes = [f"{key} was {before[key]}, now {now[key]}" for key in fixed if before.get(key, now[key]) != now[key]]
         unrecorded = {"backbone's"} - description["data"].keys()  # by dlstl 0.1.0; the config still names the file
         for role in sorted((data.keys() | description["data"].keys()) - unrecorded):
             if data.get(role, {}).get("fingerprint") != description["data"].get(role, {}).get("fingerprint"):

@@ -8,6 +8,8 @@ from unittest.mock import Mock, create_autospec
 import faiss
 import numpy as np
 import pytest
+import torch
+from fake_cuda import fake_cuda
 
 from dlstl.errors import InputError
 from dlstl.graph import approximate, exact, gpu, knn
@@ -23,7 +25,14 @@ def small_tiles(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "dlstl")
     yield
     gpu.faiss_loads.cache_clear()
-    gpu.works.cache_clear()
+    gpu.faiss_works.cache_clear()
+    gpu._resources.cache_clear()
+
+
+@pytest.fixture
+def card():
+    with fake_cuda():
+        yield
 
 
 def all_similarities(queries, base=None):
@@ -118,7 +127,7 @@ def test_a_query_whose_cells_are_too_small_is_searched_exactly(identities, monke
     assert_exact(nearest(features, k=200, exact_pairs=0), 200, features)
 
 
-def test_a_broken_faiss_gives_one_notice_and_the_same_neighbours(identities, monkeypatch, tmp_path, caplog):
+def test_a_broken_faiss_gives_one_notice_and_the_same_neighbours(identities, monkeypatch, tmp_path, caplog, card):
     (tmp_path / "faiss.py").write_text("raise RuntimeError('no libcublas')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "faiss")
@@ -130,17 +139,34 @@ def test_a_broken_faiss_gives_one_notice_and_the_same_neighbours(identities, mon
     assert "no libcublas" in caplog.text
 
 
-def test_a_card_on_which_faiss_dies_gives_one_notice_and_the_same_neighbours(identities, monkeypatch, caplog):
-    monkeypatch.setattr(gpu, "TRIAL", "import os; os.write(2, b'no kernel image'); os._exit(134)")
+@pytest.mark.parametrize(
+    ("trial", "seconds", "reason"),
+    [
+        ("import os; os.write(2, b'no kernel image'); os._exit(134)", 60, "no kernel image"),
+        ("import time; time.sleep(60)", 0.1, "no answer"),
+    ],
+)
+def test_where_faiss_dies_or_hangs_torch_searches(trial, seconds, reason, identities, monkeypatch, caplog, card):
+    monkeypatch.setattr(gpu, "TRIAL", trial)
+    monkeypatch.setattr(gpu, "TRIAL_SECONDS", seconds)
+    monkeypatch.setattr(gpu, "BLOCK_BYTES", 49 * 32 * 4)
     features, _ = identities(10, 10)
     for _ in range(2):
-        assert_exact(nearest(features, k=5, device="cuda"), 5, features)
-    assert len(caplog.records) == 1
-    assert "no kernel image" in caplog.text
+        assert_exact(found := nearest(features, k=5, device="cuda"), 5, features)
+    assert (found.search, len(caplog.records)) == ("exact (torch, GPU)", 1)
+    assert reason in caplog.text
+
+
+def test_a_full_card_leaves_the_search_to_the_cpu(identities, monkeypatch):
+    monkeypatch.setattr(gpu, "_by_torch", Mock(side_effect=torch.OutOfMemoryError()))
+    features, _ = identities(10, 10)
+    with fake_cuda(free=2**20):
+        assert_exact(found := nearest(features, k=5, device="cuda"), 5, features)
+    assert found.search == "exact"
 
 
 @pytest.mark.skipif(not hasattr(faiss, "StandardGpuResources"), reason="needs the signatures of faiss-gpu")
-def test_blocks_sent_to_the_gpu_are_merged(identities, monkeypatch):
+def test_blocks_sent_to_the_gpu_are_merged(identities, monkeypatch, card):
     """FAISS's CPU search stands in for the card, behind the real signature of its GPU search."""
     on_card = create_autospec(faiss.knn_gpu, side_effect=lambda _, q, b, k, metric, device: faiss.knn(q, b, k, metric))
     monkeypatch.setattr(faiss, "knn_gpu", on_card)
@@ -152,6 +178,7 @@ def test_blocks_sent_to_the_gpu_are_merged(identities, monkeypatch):
     assert_exact(found, 5, features)
     assert "GPU" in found.search
     assert on_card.call_args.kwargs["device"] == 1
+    assert on_card.call_count > faiss.StandardGpuResources.call_count == 1
 
     on_card.side_effect = RuntimeError("out of memory")
     assert_exact(nearest(features, k=5, device="cuda:1"), 5, features)

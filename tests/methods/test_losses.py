@@ -10,8 +10,12 @@ from pytest import approx
 from dlstl.engine.steps import learning_rate
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
+from dlstl.graph.swap import transduce
 from dlstl.methods.cfsm import affinities, factor_entropy, graph_loss, reconstruction_loss
+from dlstl.methods.dann import domain_loss, reverse_gradient
+from dlstl.methods.icm import transduce_by_icm
 from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
+from dlstl.methods.mmd import squared_mmd
 from dlstl.methods.selftrain_classes import most_confident_by_class
 from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
@@ -121,3 +125,28 @@ def test_online_centres_are_the_best_of_the_best_cameras():
     likeness = torch.tensor([[0.9, 0.8, 0.3, 0.5, 0.4], [0.1, 0.2, 0.6, -0.1, 0.7]])
     chosen = nearest_by_camera(likeness, torch.tensor([0, 0, 1, 1, 2]), 3, 2)
     assert chosen.int().tolist() == [[1, 0, 0, 1, 0], [0, 0, 1, 0, 1]]
+
+
+def test_danns_gradient_is_reversed_and_its_values_are_not():
+    values = T([log(3), log(3)], requires_grad=True)
+    loss = domain_loss(*reverse_gradient(values, 0.5))
+    assert loss.item() == approx(-(log(0.25) + log(0.75)) / 2)
+    loss.backward()
+    assert values.grad.tolist() == approx([-0.5 * 0.75 / 2, 0.5 * 0.25 / 2])
+
+
+def test_mmd_of_two_points():
+    # Their squared distance is twice the mean over all four pairs.
+    expected = sum(2 - 2 * exp(-2 / bandwidth) for bandwidth in (0.25, 0.5, 1, 2, 4))
+    assert squared_mmd(T([[0.0]]), T([[3.0]])).item() == approx(expected)
+    assert squared_mmd(torch.eye(3), torch.eye(3).flip(0)).item() == approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize("reject_cost", [None, 0.4])
+def test_icm_finds_nearly_the_labels_that_the_swap_does(reject_cost):
+    rng, truth = np.random.default_rng(0), np.arange(256) % 4
+    graph = nearest(unit(np.eye(8)[truth] + rng.normal(0, 0.3, (256, 8))), k=4)
+    votes = np.array([rng.dirichlet(0.4 + 2 * np.eye(4)[label]) for label in truth], np.float32)
+    alone, swapped = (transduce(votes, graph, smoothness=each, reject_cost=reject_cost) for each in (0, 0.02))
+    found = transduce_by_icm(T(votes), T(graph.indices).long(), 0.02 * T(graph.similarities), reject_cost).numpy()
+    assert (found != swapped).sum() < (alone != swapped).sum() / 4

@@ -7,13 +7,14 @@ import numpy as np
 import pytest
 import torch
 from made import QUICK, QUICK_FLAGS, blobs, same_weights
+from safetensors.torch import load_file
 from sklearn.metrics.cluster import pair_confusion_matrix
 
 import dlstl
 from dlstl.engine import steps
 from dlstl.methods.selftrain_classes import SelfTrainClasses
 from dlstl.methods.selftrain_identities import SelfTrainIdentities
-from dlstl.methods.stopping import pairs_changed, stop_reason_for_classes, stop_reason_for_identities
+from dlstl.methods.stopping import looks_healthy, pairs_changed, stop_reason_for_classes, stop_reason_for_identities
 from dlstl.runs.folder import Run
 
 
@@ -91,3 +92,39 @@ def test_settled_labels_end_the_run_with_the_rate_run_down(monkeypatch):
     last = json.loads(Path(result.run, "log.jsonl").read_text().splitlines()[-1])
     assert (last["round"], "settled" in result.signs, result.metrics["accuracy"]) == (4, True, 100)
     assert rates[-1] < max(rates) / 10
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_late_collapse_keeps_the_last_good_round(stopped, monkeypatch):
+    for seed, name in enumerate("st"):
+        blobs(name, np.repeat(list("xyz"), 40), seed)
+    start_round, began_with, stops = SelfTrainClasses.start_round, {}, [KeyboardInterrupt] * stopped
+
+    def ruined(self, index, rng):
+        if index == 4 and stops:
+            raise stops.pop()
+        began_with[index] = self.model.source_classifier.weight.detach().clone()
+        return start_round(self, index, rng) | {"changed": [0.1, 0.1, 0.05, 0.4, 0.9][index]}
+
+    monkeypatch.setattr(SelfTrainClasses, "start_round", ruined)
+    options = {"out": "r", "method": "selftrain", "settings": QUICK | {"adapt.rounds": 6}}
+    if stopped:
+        with pytest.raises(KeyboardInterrupt):
+            dlstl.adapt("s.npz", "t.npz", **options)
+    result = dlstl.adapt("s.npz", "t.npz", **options)
+    assert ("collapsed" in result.signs, result.signs["kept_round"]) == (True, 2)
+    kept = load_file("r/model.safetensors")["source_classifier.weight"]
+    assert [index for index, weights in began_with.items() if torch.equal(weights, kept)] == [2]
+
+
+@pytest.mark.parametrize(
+    ("key", "counts", "healthy"),
+    [
+        ("classes", [10, 10], False),
+        ("classes", [10, 9, 9], True),
+        ("classes", [10, 9, 7], False),
+        ("clusters", [90, 60, 40], False),
+    ],
+)
+def test_a_round_on_the_way_to_a_collapse_is_not_good(key, counts, healthy):
+    assert looks_healthy([{key: count, "changed": 0.1} for count in counts]) == healthy
