@@ -11,7 +11,7 @@ from dlstl.errors import InputError, RunError
 if TYPE_CHECKING:
     from dlstl.api.adapt import adapt, adapt_repeatedly, pretrain
     from dlstl.api.cache import cache
-    from dlstl.api.describe import describe, known_sets
+    from dlstl.api.describe import compare, describe, known_sets
     from dlstl.api.embed import embed, search
     from dlstl.api.evaluate import evaluate
     from dlstl.api.export import export
@@ -26,6 +26,7 @@ _HOMES = {
     "pretrain": "api.adapt",
     "cache": "api.cache",
     "load": "api.load",
+    "compare": "api.describe",
     "describe": "api.describe",
     "known_sets": "api.describe",
     "embed": "api.embed",
@@ -42,6 +43,7 @@ __all__ = [
     "adapt",
     "adapt_repeatedly",
     "cache",
+    "compare",
     "describe",
     "embed",
     "evaluate",

@@ -3,12 +3,14 @@
 import errno
 import signal
 import sys
+import warnings
 from typing import Annotated, Any, NoReturn
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from dlstl.cli import adapt, cache, data, embed, evaluate, export, pretrain, report, search, transduce
+from dlstl.cli.printing import print_notice, show_notices
 from dlstl.errors import InputError, RunError
 
 
@@ -58,7 +60,6 @@ def _start(
     ] = False,
 ) -> None:
     """Adapt an image model from a labelled source to an unlabelled target."""
-    from dlstl.cli.printing import show_notices
     from dlstl.processes import launched, together
 
     if context.invoked_subcommand in ("adapt", "pretrain", "embed"):
@@ -79,6 +80,7 @@ def _stop(number: int, _frame: object) -> None:
 def main() -> None:
     signal.signal(signal.SIGINT, _stop)
     signal.signal(signal.SIGTERM, _stop)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # of damaged tags, which change nothing that is seen
     try:
         app()
     except Stopped as stopped:
@@ -99,5 +101,5 @@ def main() -> None:
 
 
 def _leave(code: int, message: str) -> NoReturn:
-    print(message, file=sys.stderr)
+    print_notice(message)
     sys.exit(code)

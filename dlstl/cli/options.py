@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 _SHARED = "Shared options"
-DATA = "a known name, a folder, a CSV manifest or an .npz file"
+DATA = "a known name, a folder, an archive, a label file or an .npz file"
 
 OptionalRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run whose model embeds the images.")]
 Sources = Annotated[list[str], Option("--source", metavar="DATA", help=f"Labelled images: {DATA}. May be repeated.")]

@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from dlstl.processes import leads
 
@@ -15,8 +15,23 @@ if TYPE_CHECKING:
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        print_notice(self.format(record))
+
+
+def print_notice(text: str) -> None:
+    """The work goes on if nobody is listening, as after `2>&1 | head`."""
+    if sys.stderr is None:  # closed, as by `2>&-`; print would take that to mean stdout
+        return
+    try:
         # Looked up each time, because a progress bar swaps stderr in order to print above itself.
-        print(self.format(record), file=sys.stderr, flush=True)
+        print(text, file=sys.stderr, flush=True)
+    except BrokenPipeError:
+        _silence(sys.stderr)
+
+
+def _silence(stream: TextIO) -> None:
+    """Or Python would flush into the closed pipe again at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def show_notices() -> None:
@@ -33,12 +48,13 @@ def print_text(text: str) -> None:
         sys.stdout.buffer.write(text.encode(errors="surrogateescape"))
         sys.stdout.buffer.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would flush into it again at exit
+        _silence(sys.stdout)
         sys.exit(0)
 
 
 def print_json(record: object) -> None:
-    print_text(json.dumps(record, ensure_ascii=False) + "\n")
+    """A file name's bytes that are not UTF-8 are escaped, so that this is still JSON."""
+    print_text(json.dumps(record, ensure_ascii=False).encode(errors="backslashreplace").decode() + "\n")
 
 
 def print_table(

@@ -10,7 +10,7 @@ import numpy as np
 from dlstl.blocks import map_blocks
 from dlstl.data import store
 from dlstl.data.decode import Size, decode
-from dlstl.data.table import Data
+from dlstl.data.table import Data, file_and_box
 from dlstl.errors import InputError
 from dlstl.processes import by_leader, locked
 from dlstl.progress import bar
@@ -35,22 +35,29 @@ def content_keys(data: Data) -> list[str]:
     if data.features is not None:
         return [digest_of(row) for row in data.embeddings()]
     rows = [(path, *path.rpartition("#")[::2]) for path in data.column("path")]
-    files = _file_keys([path for path, name, _ in rows if name not in data.pixels])
-    return [digest_of(data.pixels[name][int(row)]) if name in data.pixels else files[path] for path, name, row in rows]
+    files = _file_keys([file_and_box(path)[0] for path, name, _ in rows if name not in data.pixels])
+
+    def of_file(path: str) -> str:
+        (file, box), scale = file_and_box(path), data.scales.get(path)
+        return digest_of(files[file], box, scale) if box or scale else files[file]
+
+    return [
+        digest_of(data.pixels[name][int(row)]) if name in data.pixels else of_file(path) for path, name, row in rows
+    ]
 
 
 def _file_keys(paths: Sequence[str]) -> dict[str, str]:
-    stamps = {path: _stamp(path) for path in paths}
+    stamps = {path: stamp(path) for path in paths}
     known = store.fetch(list(stamps.values()))
-    new = [path for path, stamp in stamps.items() if stamp not in known]
+    new = [path for path, mark in stamps.items() if mark not in known]
     hashed = map_blocks(lambda rows: {stamps[path]: _hashed(path) for path in new[rows]}, len(new), _CHUNK)
-    fresh = {stamp: key for part in hashed for stamp, key in part.items()}
+    fresh = {mark: key for part in hashed for mark, key in part.items()}
     store.keep(fresh)
     known |= fresh
-    return {path: known[stamp].decode() for path, stamp in stamps.items()}
+    return {path: known[mark].decode() for path, mark in stamps.items()}
 
 
-def _stamp(path: str) -> str:
+def stamp(path: str) -> str:
     """Enough to notice any rewrite: a copy can keep the old file's modification time, but not its change time.
 
     The file's own name stands in it, for file systems that do not number their files, but not its folder's.

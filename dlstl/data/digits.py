@@ -1,7 +1,10 @@
 """MNIST, SVHN and USPS, whose publishers pack all images into a few files."""
 
 import bz2
+import filecmp
 import gzip
+import hashlib
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -10,6 +13,11 @@ import numpy as np
 from dlstl.data.builtin import Part
 from dlstl.data.cache import digest_of
 from dlstl.data.table import Data, table_of
+
+_TRAINING_FILES = {  # with torchvision's checksums
+    "svhn": ("train_32x32.mat", "e26dedcc434d2e4c54c9b2d4a06d8373"),
+    "usps": ("usps.bz2", "ec16c51db3855ca6c91edd34d0e9b197"),
+}
 
 
 def from_arrays(name: str, parts: dict[str, Part]) -> Data:
@@ -60,7 +68,27 @@ def _parts(read: Callable[[Path], Part], train: Path, test: Path) -> dict[str, P
     return {"train": read(train), **({"test": read(test)} if test.exists() else {})}
 
 
+def is_the_publishers(name: str, root: Path) -> bool:
+    """Whether the training file is the published one, and so came from a download, and is not the user's own."""
+    file, checksum = _TRAINING_FILES[name]
+    with (root / name / file).open("rb") as stream:
+        return hashlib.file_digest(stream, lambda: hashlib.md5(usedforsecurity=False)).hexdigest() == checksum
+
+
 def download(name: str, root: Path) -> None:
+    """Files come into place only once all are whole. One that was there and differs is kept, as `.old`."""
+    root.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".download-", dir=root) as draft:
+        _fetch(name, Path(draft))
+        for file in [file for file in Path(draft).rglob("*") if file.is_file()]:
+            place = root / file.relative_to(draft)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if place.exists() and not filecmp.cmp(file, place, shallow=False):
+                place.replace(place.with_name(f"{place.name}.old"))
+            file.replace(place)
+
+
+def _fetch(name: str, root: Path) -> None:
     from torchvision import datasets
 
     if name == "mnist":

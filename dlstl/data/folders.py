@@ -1,91 +1,62 @@
-"""Folders of images: one subfolder for each label, flat, or in a re-identification layout."""
+"""Folders of images. Labels come from the tree's shape, from file names, or from the label files inside."""
 
-import os
-import re
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from dlstl.data.table import SPLITS, Data, Row, Skipped, table_of
+from dlstl.data import reid_names
+from dlstl.data.boxes import boxes_in
+from dlstl.data.choices import Choices, check_choices
+from dlstl.data.layout import MARKET_LAYOUT, VERI_LAYOUT, Layout
+from dlstl.data.manifest import read_manifest
+from dlstl.data.names import split_named
+from dlstl.data.table import Data, Row, Skipped, table_of
+from dlstl.data.tree import list_tree
+from dlstl.errors import InputError, some
 
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", ".ppm", ".pgm")
-MARKET_LAYOUT = {"bounding_box_train": "train", "query": "query", "bounding_box_test": "gallery"}
-VERI_LAYOUT = {"image_train": "train", "image_query": "query", "image_test": "gallery"}
-
-_SPLIT_FOLDERS = {split: split for split in SPLITS} | {
-    "training": "train",
-    "valid": "val",
-    "validation": "val",
-    "testing": "test",
-}
-_REID_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
+# Hugging Face's and Roboflow's. Any other table is read only when it is given as DATA.
+_LABEL_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv")
 
 
-def read_folder(folder: Path) -> Data:
+def read_folder(folder: Path, choices: Choices | None = None, name: str | None = None) -> Data:
+    """`name` is that of the archive that the folder was unpacked from, whose lone top folder is no label."""
+    packed = name is not None
+    name, choices = name or str(folder), choices or {}
+    check_choices(name, choices, "label")
     skipped: Skipped = {}
-    return Data(str(folder), table_of(_rows(folder.resolve(), "", skipped)), skipped=skipped)
+    tree = list_tree(folder.resolve(), skipped)
+    layout = Layout(name, tree.path, skipped)
+    if packed and not choices and not tree.images and len(tree.folders) == 1 and not split_named(tree.folders[0].name):
+        tree = tree.folders[0]
+    rows = list(layout.at_levels(tree, choices["label"]) if choices else layout.rows(tree))
+    reasons = list(layout.reasons)
+    labelled = any(label for _, label, _, _ in rows)
+    if not labelled and not choices:
+        others = skipped.get("not an image", [])
+        if (boxes := boxes_in(name, tree.path, rows, others)) is not None:
+            return replace(boxes, reading="; ".join([*reasons, boxes.reading]))
+        if files := [file for file in others if Path(file).name.lower() in _LABEL_FILES]:
+            skipped["not an image"] = sorted(set(others) - set(files))
+            rows, reason = _with_label_files(rows, files)
+            reasons.append(reason)
+    searched = any(split == "query" for *_, split in rows) or tree.name in {*MARKET_LAYOUT, *VERI_LAYOUT, "gallery"}
+    unnamed = choices.get("label") == "none" or any(camera for _, _, camera, _ in rows)
+    if (labelled or searched) and not unnamed and reid_names.names_agree(rows):
+        rows = reid_names.from_names(rows, skipped)
+        reasons.append(f"names like {reid_names.EXAMPLE} give the {'' if labelled else 'identities and '}cameras")
+    if not choices and not any(label for _, label, _, _ in rows):
+        reasons.append("no folder names a label, so the images are unlabelled")
+    skipped = {reason: paths for reason, paths in skipped.items() if paths}
+    return Data(name, table_of(rows), skipped=skipped, reading="; ".join(reasons))
 
 
-def listing(folder: Path, skipped: Skipped) -> tuple[list[str], list[Path]]:
-    """The images and the subfolders directly inside a folder, in order. Anything else goes into `skipped`."""
-    images, subfolders = [], []
-    with os.scandir(folder) as entries:
-        for entry in sorted(entries, key=lambda entry: entry.name):
-            if entry.name.startswith(".") or entry.name == "__MACOSX":
-                skipped.setdefault("hidden", []).append(entry.path)
-            elif entry.is_symlink() and folder.resolve().is_relative_to(Path(entry).resolve()):
-                skipped.setdefault("a link to a folder above", []).append(entry.path)
-            elif entry.is_dir():
-                subfolders.append(Path(entry))
-            elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-                images.append(entry.path)
-            else:
-                skipped.setdefault("not an image", []).append(entry.path)
-    return images, subfolders
-
-
-def images_under(folder: Path, skipped: Skipped) -> Iterator[str]:
-    images, subfolders = listing(folder, skipped)
-    yield from images
-    for subfolder in subfolders:
-        yield from images_under(subfolder, skipped)
-
-
-def _rows(folder: Path, split: str, skipped: Skipped) -> Iterator[Row]:
-    images, subfolders = listing(folder, skipped)
-    by_name = {subfolder.name.lower(): subfolder for subfolder in subfolders}
-    for layout in (MARKET_LAYOUT, VERI_LAYOUT):
-        if by_name.keys() & layout.keys() - {"query"}:
-            for name, part in layout.items():
-                if name in by_name:
-                    yield from _reid_rows(by_name[name], part, skipped)
-            return
-    yield from ((image, "", "", split) for image in images)
-    named_as_splits = by_name.keys() & _SPLIT_FOLDERS.keys()
-    if not split and by_name and len(named_as_splits) >= min(2, len(by_name)):  # a lone `train` may be a class
-        for name, subfolder in by_name.items():
-            if name in named_as_splits:
-                yield from _rows(subfolder, _SPLIT_FOLDERS[name], skipped)
-            else:
-                skipped.setdefault("a folder beside the splits", []).append(str(subfolder))
-    elif not images and len(subfolders) == 1 and _only_holds_folders(subfolders[0]):
-        yield from _rows(subfolders[0], split, skipped)
-    else:
-        for subfolder in subfolders:
-            yield from ((image, subfolder.name, "", split) for image in images_under(subfolder, skipped))
-
-
-def _only_holds_folders(folder: Path) -> bool:
-    """Whether this is a wrapper, like Office-31's `images`, and not a label."""
-    images, subfolders = listing(folder, {})
-    return bool(subfolders) and not images
-
-
-def _reid_rows(folder: Path, split: str, skipped: Skipped) -> Iterator[Row]:
-    for image in images_under(folder, skipped):
-        match = _REID_NAME.match(image.rpartition(os.sep)[2])
-        if match is None:
-            skipped.setdefault("not named IDENTITY_cCAMERA..., like 0002_c1_f01.jpg", []).append(image)
-        elif match[1] == "-1":
-            skipped.setdefault("marked as junk (identity -1)", []).append(image)
-        else:
-            yield image, match[1], str(int(match[2])), split
+def _with_label_files(rows: list[Row], files: list[str]) -> tuple[list[Row], str]:
+    """Images that the files do not list stay unlabelled."""
+    paths = {path for path, *_ in rows}
+    try:
+        tables = [read_manifest(file, known=paths) for file in files]
+    except InputError as error:
+        raise InputError(f"{error} To read the folder without that file, add :label=none to its name.") from None
+    listed = {path: cells for data in tables for path, *cells in data.table.itertuples(index=False)}
+    described = [(path, *listed.get(path, ("", "", "")), split) for path, _, _, split in rows]
+    rows = [(path, label, camera, split or by_folder) for path, label, camera, split, by_folder in described]
+    return rows, f"{some(sorted({Path(file).name for file in files}))} describes the images: {tables[0].reading}"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from dlstl.data.folders import images_under
 from dlstl.data.table import Data, Row, Skipped, table_of
+from dlstl.data.tree import list_tree
 
 
 def _pairs(file: Path) -> Iterator[list[str]]:
@@ -38,7 +38,7 @@ def read_sketchy(folder: Path) -> Data:
     rows: list[Row] = []
     skipped: Skipped = {}
     for kind, test_split in (("photo", "gallery"), ("sketch", "query")):
-        for image in map(Path, images_under(folder / "256x256" / kind / "tx_000000000000", skipped)):
+        for image in map(Path, list_tree(folder / "256x256" / kind / "tx_000000000000", skipped).all_images()):
             photo = image.stem.partition("-")[0]
             if image.stem in invalid:
                 skipped.setdefault("listed as invalid", []).append(str(image))

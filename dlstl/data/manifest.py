@@ -1,98 +1,111 @@
-"""CSV manifests: `path`, and optionally `label`, `camera` and `split`."""
+"""Manifests and other label files: a row for each image, with its path and perhaps a label, a camera and a split."""
 
-import csv
-import io
 import os
 import re
-import sys
-from collections.abc import Container, Iterator
-from difflib import get_close_matches
+from collections.abc import Callable, Collection
+from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
-from dlstl.data.table import COLUMNS, SPLITS, Data, Row, table_of
-from dlstl.errors import InputError, suggestion
-from dlstl.progress import log
-from dlstl.runs.spreadsheet import unguarded
+import pandas as pd
 
-_SEPARATORS = ",;\t|"
+from dlstl.data import reid_names
+from dlstl.data.cells import read_cells
+from dlstl.data.choices import without_choices
+from dlstl.data.columns import PATH_NAMES, Columns, heading
+from dlstl.data.decode import is_image
+from dlstl.data.locate import Locator
+from dlstl.data.names import normal, one_spelling, split_named
+from dlstl.data.table import COLUMNS, SPLITS, Data, Row, Skipped, table_of
+from dlstl.errors import InputError, some, suggestion
+
+_MOST_TITLE_ROWS = 50
 
 
-def read_manifest(file: str, known: Container[str] = ()) -> Data:
-    """Read a manifest, or stdin for `-`. A path in `known` is taken as it stands, and needs no file."""
+def read_manifest(file: str, known: Collection[str] = ()) -> Data:
+    """Read a label file, or stdin for `-`. A path in `known` is taken as it stands, and needs no file."""
+    file, choices = without_choices(file)
     name, folder = ("stdin", Path.cwd()) if file == "-" else (file, Path(file).resolve().parent)
-    content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
-    try:
-        text = content.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{name}, row {line}: not UTF-8 text. Save the file as CSV UTF-8.") from None
+    locator = Locator(Path(os.path.normpath(folder / choices.get("folder", ""))), file, known)
+
+    @cache
+    def names_files(cell: str) -> bool:
+        return bool(cell and (is_image(cell) or locator.at(cell) or locator.nearby(cell)))
+
+    cells = read_cells(file, name)
+    header = _header_row(cells, choices.get("path", "path"), names_files)
+    columns = Columns(name, _below(cells, header, name), choices, has_header=header is not None)
+    columns.find(names_files)
+    rows = _rows(columns, locator)
+    reading = columns.reading()
+    skipped: Skipped = {}
+    needs_cameras = "label" in columns.found and (header is None or any(split == "query" for *_, split in rows))
+    if needs_cameras and "camera" not in {*columns.found, *choices} and reid_names.names_agree(rows):
+        rows = reid_names.from_names(rows, skipped)
+        reading += f"; names like {reid_names.EXAMPLE} give the cameras"
+    return Data(name, table_of(rows), skipped=skipped, reading=reading)
+
+
+def _header_row(cells: pd.DataFrame, path: str, names_files: Callable[[str], bool]) -> int | None:
+    """The first row with a usual name for the path; or else the one above the first that names an image."""
+    top = cells.head(_MOST_TITLE_ROWS)
+    rows = dict(zip(top.index, top.to_numpy().tolist(), strict=True))
+    for number, row in takewhile(lambda item: not any(map(is_image, item[1])), rows.items()):
+        if any(heading(cell) in PATH_NAMES | {heading(path)} for cell in row if not cell.isdecimal()):
+            return number
+    above = None
+    for number, row in rows.items():
+        if places := [place for place, cell in enumerate(row) if names_files(cell)]:
+            # A row whose file is missing is no header, and an id has digits.
+            return None if above is None or re.search(r"\d", rows[above][places[0]]) else above
+        above = number
+    return next(iter(rows), 0)
+
+
+def _below(cells: pd.DataFrame, header: int | None, name: str) -> pd.DataFrame:
+    """The rows below the header, under its names."""
+    if header is None or cells.empty:
+        return cells.set_axis([str(place + 1) for place in range(cells.shape[1])], axis=1)
+    names, table = cells.loc[header].tolist(), cells.loc[header + 1 :]
+    width = max(place + 1 for place, cell in enumerate(names) if cell)
+    if len(overlong := table.index[(table.iloc[:, width:] != "").any(axis=1)]):
+        raise InputError(f"{name}, row {overlong[0]}: more cells than the header. Quote any that holds the separator.")
+    for column in COLUMNS:
+        if list(map(heading, names)).count(column) > 1:
+            raise InputError(f"{name}: the header has two columns called {column}.")
+    table = table.set_axis(names, axis=1)
+    repeated = (table.to_numpy() == names).all(axis=1)  # where files were joined
+    return table.loc[~repeated, (table.columns != "") & ~table.columns.duplicated()]
+
+
+def _rows(columns: Columns, locator: Locator) -> list[Row]:
+    typed, labels, cameras, splits = (columns.cells(column) for column in COLUMNS)
+    spellings = one_spelling(labels)
+    split_of = {split: split_named(split) for split in set(splits)}
+    hints = [(label, split_of[split]) for label, split in zip(labels, splits, strict=True)]
     rows: list[Row] = []
-    labels: dict[str, tuple[str, int]] = {}
-    for line, cells in _records(name, text):
-        where = f"{name}, row {line}"
-        path, label, camera, split = (cells.get(column, "") for column in COLUMNS)
-        if path not in known:
-            path = _existing_file(path, folder, known, where)
-        if split and split.lower() not in SPLITS:
+    first: dict[str, tuple[str, int]] = {}
+    files = locator.all(typed, hints)
+    for line, paths, *cells in zip(columns.table.index, files, typed, labels, cameras, splits, strict=True):
+        where, (name, label, camera, split) = f"{columns.name}, row {line}", cells
+        if any("\n" in cell for cell in cells):
+            raise InputError(f"{where}: a cell spans several lines. Is a quote left open?")
+        if not name:
+            raise InputError(f"{where}: the path is empty.")
+        if not paths:
+            raise InputError(f"{where}: {name} does not exist (paths are relative to the manifest).")
+        if len(paths) > 1:
+            raise InputError(
+                f"{where}: {name} could be any of {some(paths, 3)}. Write more of the path, or choose the folder, "
+                f"as in {columns.name}:folder={Path(paths[0]).parent}"
+            )
+        if split and not split_of[split]:
             raise InputError(f"{where}: the split {split} is none of {', '.join(SPLITS)}.{suggestion(split, SPLITS)}")
-        earlier, earlier_line = labels.setdefault(path, (label, line)) if label else (label, line)
+        label = spellings[label]
+        earlier, earlier_line = first.setdefault(paths[0], (label, line)) if label else (label, line)
         if label != earlier:
-            raise InputError(f"{where}: {cells['path']} is labelled {label}, but {earlier} in row {earlier_line}.")
+            raise InputError(f"{where}: {name} is labelled {label}, but {earlier} in row {earlier_line}.")
         if number := re.fullmatch(r"0*(\d+)(\.0+)?", camera):  # 1, 01 and a spreadsheet's 1.0 are one camera
             camera = number[1]
-        rows.append((path, label, camera, split.lower()))
-    return Data(name, table_of(rows))
-
-
-def _existing_file(typed: str, folder: Path, known: Container[str], where: str) -> str:
-    if not typed:
-        raise InputError(f"{where}: the path is empty.")
-    for spelling in (typed, typed.replace("\\", "/")):
-        path = os.path.normpath(folder / spelling)
-        if path in known or os.path.isfile(path):  # noqa: PTH113  (unlike Path's, it never raises)
-            return path
-    raise InputError(f"{where}: {typed} does not exist (paths are relative to the manifest).")
-
-
-def _records(name: str, text: str) -> Iterator[tuple[int, dict[str, str]]]:
-    """Each row below the header that is not blank, with its line number."""
-    lines = io.StringIO(text, newline=None).readlines()
-    start, separator = _find_header(name, lines)
-    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
-    try:
-        header = [cell.strip().lower() for cell in next(reader)]
-        _check_header(name, header)
-        for row in reader:
-            cells = [unguarded(cell.strip()) for cell in row]
-            line = start + reader.line_num
-            if any(cells[len(header) :]):
-                raise InputError(f"{name}, row {line}: more cells than the header. Quote any that holds {separator!r}.")
-            if any("\n" in cell for column, cell in zip(header, cells, strict=False) if column in COLUMNS):
-                raise InputError(f"{name}, row {line}: a cell spans several lines. Is a quote left open above?")
-            if any(cells):
-                yield line, dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise InputError(f"{name}, row {start + reader.line_num}: {error}.") from None
-
-
-def _find_header(name: str, lines: list[str]) -> tuple[int, str]:
-    """The first line with a `path` cell, and the separator that it uses."""
-    for number, line in enumerate(lines):
-        if "path" in (cell.strip().strip('"').strip().lower() for cell in re.split(f"[{_SEPARATORS}]", line)):
-            return number, max(_SEPARATORS, key=line.count)
-    raise InputError(f"{name}: no header with a path column. A manifest starts with: {','.join(COLUMNS)}")
-
-
-def _check_header(name: str, header: list[str]) -> None:
-    """Other columns are welcome, but one that is nearly ours would be dropped in silence."""
-    for column in COLUMNS:
-        if header.count(column) > 1:
-            raise InputError(f"{name}: the header has two columns called {column}.")
-        if column not in header:
-            for other in header:
-                if other not in COLUMNS and (
-                    other.startswith(column[:3]) or get_close_matches(other, [column], cutoff=0.75)
-                ):
-                    raise InputError(f"{name}: the header has {other} but no {column}. Rename or remove that column.")
-    if unread := [other for other in header if other and other not in (*COLUMNS, "confidence", "guess", "group")]:
-        log.info("%s: these columns are not read: %s", name, ", ".join(unread))
+        rows.append((paths[0], label, normal(camera), split_of[split]))
+    return rows

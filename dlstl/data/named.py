@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
+from http.client import HTTPException
 from pathlib import Path
 
 from dlstl.data import builtin, digits, listed
@@ -77,23 +78,51 @@ def read_named(name: str, root: Path) -> Data:
         "Set the data root with --data-root or DLSTL_DATA."
     )
 
-    def download() -> None:
-        if known.downloads and known.find(root) is None:
-            log.info("Downloading %s to %s", name, root)
-            try:
-                with redirect_stdout(sys.stderr):
-                    digits.download(name, root)
-            except (OSError, RuntimeError):
-                raise InputError(f"{name} was not found, and its download failed. {expected}") from None
+    loaded: list[Data] = []
 
-    by_leader(download)
-    folder = known.find(root)
-    if folder is None:
-        raise InputError(f"{name} was not found. {expected}")
+    def fetch_if_needed() -> None:
+        try:
+            loaded.append(_load(name, root))
+        except InputError as fault:
+            if not known.downloads:
+                raise
+            _download(name, root, str(fault))
+        if loaded and known.downloads and _lacks_test(loaded[0]) and digits.is_the_publishers(name, root):
+            loaded.clear()
+            _download(name, root, f"{name} lacks its test file")
+
     try:
-        data = known.read(folder)
-    except (OSError, EOFError, ValueError, LookupError) as error:
-        raise InputError(f"{name} cannot be read: {error}. {expected}") from None
+        by_leader(fetch_if_needed)
+        data = loaded[0] if loaded else _load(name, root)
+    except InputError as error:
+        raise InputError(f"{error}. {expected}") from None
+    if known.downloads and _lacks_test(data):
+        log.warning("%s has no test file, so any score on it is of its train rows. %s", name, expected)
     if not len(data) or not data.distinct("label"):
         raise InputError(f"{name} has no labelled images. {expected}")
-    return replace(data, name=name, task=known.task)
+    return replace(data, name=name, task=known.task, reading="")
+
+
+def _load(name: str, root: Path) -> Data:
+    folder = KNOWN[name].find(root)
+    if folder is None:
+        raise InputError(f"{name} was not found")
+    try:
+        return KNOWN[name].read(folder)
+    except MemoryError:
+        raise
+    except Exception as error:  # gzip, bz2, SciPy and scikit-learn each fail in ways of their own
+        raise InputError(f"{name} cannot be read: {str(error).rstrip('.')}") from None
+
+
+def _lacks_test(data: Data) -> bool:
+    return "test" not in data.distinct("split")
+
+
+def _download(name: str, root: Path, fault: str) -> None:
+    log.info("%s, so it is downloaded to %s", fault, root)
+    try:
+        with redirect_stdout(sys.stderr):
+            digits.download(name, root)
+    except (OSError, RuntimeError, EOFError, HTTPException):
+        raise InputError(f"{fault}, and its download failed") from None

@@ -7,10 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
+from dlstl.data.archives import ARCHIVE_SUFFIXES, unpacked
+from dlstl.data.boxes import is_coco, read_coco
+from dlstl.data.cells import TABLE_SUFFIXES
+from dlstl.data.choices import check_choices, without_choices
+from dlstl.data.decode import is_image
 from dlstl.data.embeddings import read_embeddings
-from dlstl.data.folders import IMAGE_SUFFIXES, read_folder
+from dlstl.data.folders import read_folder
+from dlstl.data.locate import Locator
 from dlstl.data.manifest import read_manifest
 from dlstl.data.named import KNOWN, read_named
+from dlstl.data.names import one_spelling
 from dlstl.data.table import Data, table_of
 from dlstl.errors import InputError, some, suggestion
 from dlstl.progress import log
@@ -23,18 +30,37 @@ def data_root(given: DataSpec | None) -> Path:
 
 
 def read(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
-    """Read a known name (`svhn`, `svhn:0-4`), a folder, a manifest, an `.npz` file or one image."""
+    """As `read_quietly`, and say how it was read and what was skipped."""
+    data = read_quietly(spec, root, seed)
+    if data.reading:
+        counts = [(len(data), "images"), *((len(data.distinct(kind)), f"{kind}s") for kind in ("label", "camera"))]
+        held = ", ".join(f"{count:,} {kind[:-1] if count == 1 else kind}" for count, kind in counts if count)
+        log.info("%s: %s (%s)", data.name, held, data.reading)
+    for reason, paths in data.skipped.items():
+        log.info("%s: skipped %d, %s: %s", data.name, len(paths), reason, some((Path(p).name for p in paths), 3))
+    return data
+
+
+def read_quietly(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
+    """Read a known name (`svhn`, `svhn:0-4`), a folder, an archive, a label file, an `.npz` file or one image."""
     name, _, classes = spec.partition(":") if isinstance(spec, str) else ("", "", "")
-    if name.lower() in KNOWN:
+    if name.lower() in KNOWN and not without_choices(os.fspath(spec))[1]:
         data = _read_known(name, data_root(root))
         data = _some_classes(data, classes, seed) if classes else data
     else:
         data = _read_path(os.fspath(spec))
-    for reason, paths in data.skipped.items():
-        log.info("%s: skipped %d, %s: %s", data.name, len(paths), reason, some((Path(p).name for p in paths), 3))
     if not len(data):
-        raise InputError(f"{data.name} holds no images.")
-    return data
+        skipped = "".join(
+            f" Skipped {len(paths):,}, {reason}: {some((Path(path).name for path in paths), 3)}."
+            for reason, paths in data.skipped.items()
+        )
+        raise InputError(f"{data.name} holds no images.{skipped}")
+    spellings = one_spelling(data.column("label"))
+    if merged := sorted(label for label, spelling in spellings.items() if label != spelling and spelling in spellings):
+        data = replace(
+            data, reading=f"{data.reading}; {merged[0]!r} is the label {spellings[merged[0]]!r}".lstrip("; ")
+        )
+    return data.relabelled(spellings)
 
 
 def _read_known(name: str, root: Path) -> Data:
@@ -49,21 +75,43 @@ def _read_known(name: str, root: Path) -> Data:
     return read_named(name.lower(), root)
 
 
-def _read_path(typed: str) -> Data:
-    path = Path(typed).expanduser()
+def _read_path(spec: str) -> Data:
+    typed, choices = without_choices(spec)
     if typed == "-":
-        return read_manifest(typed)
-    if not typed or not path.exists():
+        return read_manifest(spec)
+    path = existing(typed)
+    if path is None:
         raise InputError(f"{typed!r} is not a file, a folder or a known set.{suggestion(typed, KNOWN)}")
+    suffix = path.suffix.lower()
     if path.is_dir():
-        return read_folder(path)
-    if path.suffix.lower() == ".npz":
+        return read_folder(path, choices)
+    if path.name.lower().endswith(ARCHIVE_SUFFIXES):
+        return read_folder(unpacked(path), choices, typed)
+    if suffix in (".yaml", ".yml"):  # YOLO's, which lies at the top of its set
+        return replace(read_folder(path.parent, choices), name=typed)
+    if is_coco(str(path)):
+        check_choices(typed, choices, "folder")
+        return read_coco(typed, [str(path)], choices.get("folder", ""))
+    if suffix in TABLE_SUFFIXES:
+        return read_manifest(str(path) + spec[len(typed) :])
+    check_choices(typed, choices)
+    if suffix == ".npz":
         return read_embeddings(path)
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        return Data(typed, table_of([(str(path.resolve()), "", "", "")]))
-    if path.suffix.lower() not in (".csv", ".tsv", ".txt", ""):
-        raise InputError(f"{typed}: DATA is a known name, a folder, a .csv manifest, an .npz file or an image.")
-    return read_manifest(str(path))
+    if is_image(path.name):
+        return Data(typed, table_of([(str(path.resolve()), "", "", "")]), reading="one image")
+    raise InputError(
+        f"{typed}: DATA is a known name, a folder, a zip or tar file, a manifest (CSV, .xlsx, Parquet or JSON Lines), "
+        "a COCO or YOLO set, an .npz file or an image."
+    )
+
+
+def existing(typed: str) -> Path | None:
+    """The file or folder that DATA names, as the disk spells it."""
+    path = os.path.expanduser(without_choices(typed)[0])  # noqa: PTH111  (unlike Path's, it never raises)
+    if os.path.exists(path):  # noqa: PTH110
+        return Path(path)
+    found = None if path.isascii() else Locator(Path.cwd()).respelled(str(Path(path).absolute()))
+    return Path(found) if found and os.path.exists(found) else None  # noqa: PTH110
 
 
 def _some_classes(data: Data, typed: str, seed: int) -> Data:

@@ -1,12 +1,17 @@
 """The one table that every reader returns."""
 
-from collections.abc import Iterable, Sequence
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
+from dlstl.data.names import known_spelling
+from dlstl.data.scale import Scale
 from dlstl.errors import InputError
 
 COLUMNS = ("path", "label", "camera", "split")
@@ -14,6 +19,19 @@ SPLITS = ("train", "val", "test", "query", "gallery")
 
 Row = tuple[str, str, str, str]
 Skipped = dict[str, list[str]]
+Box = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright image
+
+_BOX = re.compile(r"(.+)#xywh=(\d{1,9}),(\d{1,9}),(\d{1,9}),(\d{1,9})", re.DOTALL)
+
+
+def crop_path(file: str, box: Box) -> str:
+    """A part of an image, named as a W3C media fragment."""
+    return f"{file}#xywh={','.join(map(str, box))}"
+
+
+def file_and_box(path: str) -> tuple[str, Box | None]:
+    crop = _BOX.fullmatch(path) if "#xywh=" in path else None
+    return (crop[1], (int(crop[2]), int(crop[3]), int(crop[4]), int(crop[5]))) if crop else (path, None)
 
 
 def table_of(rows: Iterable[Row]) -> pd.DataFrame:
@@ -25,6 +43,7 @@ class Data:
     """A set of images or embeddings. Every cell of `table` is text, and an empty one means unknown.
 
     A path is absolute, or is an id such as `mnist#123`, which stands for `pixels["mnist"][123]`.
+    `a.jpg#xywh=10,20,30,40` is a box in a file.
     Where there are `features`, the table's index gives each row's place in them.
     """
 
@@ -35,6 +54,9 @@ class Data:
     task: str | None = None
     skipped: Skipped = field(default_factory=dict)
     origin: str = ""  # what ids stand for: a digest of `pixels`, or the place of an .npz file without paths
+    reading: str = ""  # how the layout or the columns were read, and why
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # height and width by path, once checked
+    scales: dict[str, Scale] = field(default_factory=dict)  # by path, for images of more than 8 bits, once checked
 
     def __len__(self) -> int:
         return len(self.table)
@@ -57,6 +79,13 @@ class Data:
 
     def with_column(self, name: str, values: np.ndarray | str) -> Self:
         return replace(self, table=self.table.assign(**{name: pd.Series(values, self.table.index, dtype=object)}))
+
+    def relabelled(self, spellings: Mapping[str, str]) -> Self:
+        return self.with_column("label", np.array([spellings[label] for label in self.column("label")], dtype=object))
+
+    def spelled_as(self, classes: Collection[str]) -> Self:
+        """The same rows, with each label that is one of `classes` spelled as it is there."""
+        return self.relabelled(known_spelling(self.column("label"), classes))
 
     def labelled(self) -> Self:
         return self.take(self.column("label") != "")
@@ -84,8 +113,10 @@ def merge(sets: Sequence[Data], *, shared_labels: bool) -> Data:
     widths = {None if data.features is None else data.features.shape[1] for data in sets}
     if len(widths) > 1:
         raise InputError(f"{name}: sets that are used together must all be images, or embeddings of one width.")
-    tables = []
-    for data in sets:
+    tables: list[pd.DataFrame] = []
+    for data in with_distinct_ids(sets):
+        if shared_labels and tables:
+            data = data.spelled_as({label for table in tables for label in table["label"]} - {""})
         for column in ("camera",) if shared_labels else ("camera", "label"):
             values = data.column(column)
             data = data.with_column(column, np.where(values == "", "", f"{data.name}/" + values))
@@ -96,7 +127,22 @@ def merge(sets: Sequence[Data], *, shared_labels: bool) -> Data:
         pixels={key: array for data in sets for key, array in data.pixels.items()},
         origin="".join(data.origin for data in sets),
         features=None if widths == {None} else np.concatenate([data.embeddings() for data in sets]),
+        sizes={path: size for data in sets for path, size in data.sizes.items()},
+        scales={path: scale for data in sets for path, scale in data.scales.items()},
     )
+
+
+def with_distinct_ids(sets: Sequence[Data]) -> list[Data]:
+    """Where files of embeddings use the same ids, such as `emb#0` or `0001.jpg`, each gets its file's name in front."""
+    ids = [
+        set() if data.features is None else {path for path in data.column("path") if not os.path.isabs(path)}  # noqa: PTH117
+        for data in sets
+    ]
+    counts = Counter(path for own in ids for path in own)
+    return [
+        data.with_column("path", f"{data.name}:" + data.column("path")) if any(counts[p] > 1 for p in own) else data
+        for data, own in zip(sets, ids, strict=True)
+    ]
 
 
 def check_same_width(one: Data, features: np.ndarray, other: Data, other_features: np.ndarray) -> None:

@@ -1,15 +1,28 @@
-"""Writing a file so that a reader, or a crash, finds either the old one or the new one."""
+"""Writing a file safely: over nothing of the user's, and so that a crash leaves either the old one or the new."""
 
 import glob
 import os
+import re
 import tempfile
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from dlstl.errors import InputError
 from dlstl.processes import leads
+
+RUN_FILES = {"run.json", "results.json", "log.jsonl", "predictions.csv", "split.csv", "sample.npz"}
+RUN_FILES |= {"model.safetensors", "checkpoint.safetensors"}
+
+_ONNX = re.compile(rb"\x08.\x12", re.DOTALL)
+_REPORT = re.compile(  # how each format begins: page, table, Markdown, LaTeX, CSV and JSON
+    (
+        r"(?is:<!doctype html>.*dlstl</title>)|╭.*\s│ Data |\| Data \| Method |\\begin\{tabular\}.*\s.*\sData & Method "
+        r'|source,target,task,|\{"groups": '
+    ).encode()
+)
 
 
 @contextmanager
@@ -43,12 +56,37 @@ def remove(file: Path) -> None:
         file.unlink(missing_ok=True)
 
 
-def checked_output(file: Path, *suffixes: str) -> Path:
-    """Refuse a place that cannot be written to before the work, not after."""
-    file = file.expanduser()
-    if suffixes and file.suffix.lower() not in suffixes:
-        raise InputError(f"--out {file}: the name must end in {' or '.join(suffixes)}.")
-    nearest = next(folder for folder in file.absolute().parents if folder.exists())
-    if file.is_dir() or not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"--out {file}: a file cannot be written there.")
+def checked_output(file: Path, *suffixes: str, inputs: Iterable[str | os.PathLike[str] | None] = ()) -> Path:
+    """The file to write, which for a link is the one that it leads to. An unsafe place is refused before the work.
+
+    No input is replaced, no file of a run, and no file but an earlier output of the same kind.
+    """
+    typed, file = file, Path(os.path.realpath(os.path.expanduser(file)))  # noqa: PTH111  (Path's may raise)
+    if suffixes and typed.suffix.lower() not in suffixes:
+        raise InputError(f"--out {typed}: the name must end in {' or '.join(suffixes)}.")
+    nearest = next((folder for folder in file.parents if os.path.lexists(folder)), file)
+    exists = os.path.lexists(file)
+    if exists and not file.is_file():
+        raise InputError(f"--out {typed}: a file cannot be written there, as it is a folder or a device.")
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"--out {typed}: a file cannot be written there.")
+    if any(os.path.realpath(os.path.expanduser(each)) == str(file) for each in inputs if each):  # noqa: PTH111
+        raise InputError(f"--out {typed} is the input, and would replace it. Choose another name.")
+    if file.name.lower() in RUN_FILES and file.with_name("run.json").exists():
+        raise InputError(f"--out {typed} is one of the run's own files. Choose another name.")
+    if exists and file.stat().st_size and not _is_earlier_output(file, typed.suffix.lower() if suffixes else ""):
+        raise InputError(
+            f"--out {typed} exists, and is not what this command writes. Choose another name, or remove it."
+        )
     return file
+
+
+def _is_earlier_output(file: Path, suffix: str) -> bool:
+    if suffix == ".npz":
+        try:
+            with zipfile.ZipFile(file) as arrays:
+                return "features.npy" in arrays.namelist()
+        except zipfile.BadZipFile:
+            return False
+    with file.open("rb") as stream:
+        return bool((_ONNX if suffix == ".onnx" else _REPORT).match(stream.read(4096)))

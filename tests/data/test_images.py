@@ -1,14 +1,17 @@
 import os
+import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 from made import save
-from PIL import Image
+from PIL import Image, ImageOps
 
 from dlstl import InputError
 from dlstl.data.cache import load_inputs
+from dlstl.data.decode import decode, typical_size
 from dlstl.data.read import read
+from dlstl.data.survey import readable
 
 
 def pixels(path, size=(16, 16)):
@@ -72,3 +75,39 @@ def test_images_are_decoded_once(monkeypatch):
     pixels("f")
     monkeypatch.delattr("dlstl.data.cache.decode")
     assert pixels("f").max() == 7
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_as_pillow_turns_it(suffix, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    Image.fromarray(np.random.default_rng(0).integers(256, size=(64, 80, 3), dtype=np.uint8)).save(
+        f"a.{suffix}", exif=exif
+    )
+    with Image.open(f"a.{suffix}") as image:
+        expected = np.asarray(ImageOps.exif_transpose(image))
+    data = read(f"a.{suffix}")
+    assert typical_size(data) == typical_size(readable(data)) == expected.shape[:2]
+    assert np.array_equal(decode(data, data.column("path")[0], expected.shape[:2]), expected)
+
+
+def test_a_mistyped_exif_tag_leaves_the_image_upright():
+    stored = np.zeros((16, 16), np.uint8)
+    stored[:, :8] = 255
+    tags = struct.pack("<HHIHH", 0x0112, 3, 1, 6, 0) + struct.pack("<HHI4s", 0x011A, 2, 4, b"abc")  # text for a number
+    Image.fromarray(stored).save("a.jpg", exif=b"Exif\0\0II*\0\x08\0\0\0\x02\0" + tags + bytes(4))
+    assert (pixels("a.jpg")[0, :6].min() > 200, pixels("a.jpg")[0, 10:].max() < 50) == (True, True)
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "pnm", "mpo", "tga"])
+def test_whatever_pillow_reads_is_an_image(suffix):
+    save(f"f/a.{suffix}", np.full((16, 16, 3), 90, np.uint8))
+    assert np.abs(pixels("f").astype(int) - 90).max() <= 1
+
+
+def test_heic_is_read_and_turned_once():
+    file = Path(__file__).with_name("turned.heic")  # 96 × 64, red on the left and blue on the right; turn clockwise
+    assert typical_size(read(file)) == (96, 64)
+    image = pixels(file)[0].astype(int)
+    assert np.abs(image[[0, -1]] - [[[220, 30, 30]], [[30, 30, 220]]]).max() < 8

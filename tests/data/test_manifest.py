@@ -44,11 +44,11 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(content):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("file,label\na/d.jpg,x\n", "no header with a path column"),
+        ("thing,label\nnowhere,x\n", "no header with a path column"),
         ("", "no header with a path column"),
         ("path,label\n", "holds no images"),
-        ("path,labels\na/d.jpg,x\n", "has labels but no label"),
-        ("path,cam\na/d.jpg,x\n", "has cam but no camera"),
+        ("path,lable\na/d.jpg,x\n", "has lable but no label"),
+        ("path,camra\na/d.jpg,x\n", "has camra but no camera"),
         ("path,label,label\na/d.jpg,x,y\n", "two columns called label"),
         ("path,label\n\na/e.jpg,x\n", "row 3: a/e.jpg does not exist"),
         ("path,label\n,x\n", "row 2: the path is empty"),
@@ -56,7 +56,8 @@ def test_a_manifest_as_people_save_it_reads_like_the_clean_one(content):
         ('path,label\na/d.jpg,"x\na/b c.jpg,y\n', "quote left open"),
         ("path,split\na/d.jpg,trian\n", "Did you mean train"),
         ("path,label\na/d.jpg,x\na/d.jpg,y\n", "row 3: a/d.jpg is labelled y, but x in row 2"),
-        ("path,label\na/d.jpg,café\n".encode("cp1252"), "row 2: not UTF-8"),
+        ("path,label\na/d.jpg,café\n".encode("cp1252"), "row 2: not UTF-8.*cp1252.*CSV UTF-8"),
+        ("path,label\na/d.jpg,x\n".encode("utf-16"), "UTF-16.*CSV UTF-8"),
     ],
 )
 def test_a_bad_manifest_is_refused_with_the_cause(content, message):
