@@ -22,6 +22,9 @@ def command(
     ] = None,
     shots: Annotated[int | None, Option(metavar="K", min=1, help="Learn from K target labels of each class.")] = None,
     labels: o.Labels = None,
+    minutes: Annotated[
+        float | None, Option(metavar="N", min=0, help="Cut the net, size and schedule to take about this long at most.")
+    ] = None,
     repeats: Annotated[int, Option(metavar="N", min=1, help="Run N seeds or splits from one pretraining.")] = 1,
     split: o.ScoredSplit = None,
     ignore_cameras: o.IgnoreCameras = False,
@@ -43,6 +46,7 @@ def command(
         "task": task,
         "shots": shots,
         "labels": labels,
+        "minutes": minutes,
         "backbone": backbone,
         "recipe": recipe,
         "settings": settings or (),

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 import numpy as np
+import torch
 
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
@@ -14,9 +15,10 @@ from dlstl.methods.method import Method
 from dlstl.methods.registry import METHODS, method_for, method_names
 from dlstl.models.backbones import check_backbone
 from dlstl.models.small_nets import SMALL_NETS
+from dlstl.pipeline.budget import Workload, within_budget
 from dlstl.progress import log
 from dlstl.recipes import presets
-from dlstl.recipes.load import Layer, merged, under, validated
+from dlstl.recipes.load import Layer, flattened, merged, under, validated
 from dlstl.recipes.presets import Kind, Preset, Situation
 from dlstl.recipes.settings import Config
 from dlstl.runs.folder import Run
@@ -48,10 +50,10 @@ class Overrides:
 
 
 def as_begun(overrides: Overrides, run: Run) -> Overrides:
-    """Defaults change between releases, so a run that an earlier one began keeps those that it had."""
+    """Defaults change between releases, and under `--minutes` with the speed. A run keeps those that it began with."""
     description = run.description() if run.description_file.is_file() else {}
     release = description.get("versions", {}).get("dlstl", version("dlstl"))
-    if release == version("dlstl"):
+    if release == version("dlstl") and not description.get("config", {}).get("minutes"):
         return overrides
     then = validated(Config, description["config"])
     if then.method_name != overrides.method_name:
@@ -91,11 +93,21 @@ def configure(
         raise InputError(f"The net {config.model.backbone} starts from random weights, so it cannot be frozen.")
     if fault := method.fault(config):
         raise InputError(fault)
+    if config.minutes and not config.smoke:
+        fixed = flattened(merged(overrides.recipe, overrides.options))
+        config, cut = within_budget(config, method, fixed, _workload(source, target), torch.device(device_type))
+        chosen = [*chosen, cut]
     return config, chosen
 
 
 def defaults(situation: Situation, method: type[Method]) -> list[Preset]:
     return [*presets.data_presets(situation), *method.presets(situation)]
+
+
+def _workload(source: Data, target: Data) -> Workload:
+    adapted = int(np.isin(target.column("split"), TRAINING).sum()) or len(target)
+    width = None if source.features is None else source.features.shape[1]
+    return Workload(len(source), adapted, len(target) + (len(target) - adapted or adapted), width)
 
 
 def _conditions(overrides: Overrides, task: Task, source: Data, target: Data, device_type: str) -> dict[str, bool]:

@@ -153,6 +153,7 @@ class Config(Settings):
     ignore_cameras: bool = False
     predictions: bool = True
     smoke: bool = False
+    minutes: NonNegativeFloat = 0
     method_name: str = "selftrain"
     model: Net = Net()
     augment: Augment = Augment()
