@@ -4,7 +4,8 @@ usage: python benchmarks/gpu.py OUT [PART ...] [--weights RESNET50.safetensors] 
 
 Each check is a process with a time limit. Its output goes to OUT/report.md as soon as it ends, and a run that was cut
 short goes on when the script is given the same OUT again. A machine with no network needs --weights, and the sets under
-DLSTL_DATA. It exits with 1 unless every check passed.
+DLSTL_DATA; `photos` also needs the default encoder in the Hugging Face cache.
+It exits with 1 unless every check passed.
 """
 
 import argparse
@@ -24,7 +25,13 @@ import torch
 from dlstl.engine.device import choose_device, describe
 
 HERE = Path(__file__).parent
-CUDA = torch.cuda.is_available()
+CUDA = choose_device("auto").type == "cuda"
+# The command line, with all but 7 GiB of the card taken first: what is free on a card of 8 GB.
+ON_8_GB = (
+    "import torch; from dlstl.cli import main; "
+    "taken = torch.cuda.is_available() and "
+    "torch.empty(max(0, torch.cuda.mem_get_info()[0] - 7 * 2**30), dtype=torch.uint8, device='cuda'); main()"
+)
 
 
 def checks(out: Path, weights: Path | None) -> dict[str, list[list[str]]]:
@@ -36,6 +43,7 @@ def checks(out: Path, weights: Path | None) -> dict[str, list[list[str]]]:
         return ["-m", "dlstl", "adapt", *options]
 
     resnet += ["--set=model.backbone=resnet50.tv_in1k"] * bool(weights)  # which a CPU would not choose
+    brief = [f"--set={stage}.{key}" for stage in ("pretrain", "adapt") for key in ("rounds=1", "steps=10")]
     training = [str(HERE / "training.py"), f"--steps={50 if CUDA else 2}", *resnet]
     tests = HERE.parent / ("tests" if CUDA else "tests/models")
     sizes = [(12_936, 2048), (1_000_000, 128)] if CUDA else [(2000, 64)]
@@ -47,6 +55,16 @@ def checks(out: Path, weights: Path | None) -> dict[str, list[list[str]]]:
         "market": [
             adapt(f"market-{name}", "cuhk03", "market", f"--method={name}", *resnet) for name in ("selftrain", "cfsm")
         ],
+        "memory": [
+            ["-c", ON_8_GB, *adapt(f"8gb-{name}", "cuhk03", "market", f"--method={name}", *brief, *resnet)[2:]]
+            for name in ("selftrain", "cfsm")
+        ],
+        "budget": [adapt("budget", "cuhk03", "market", "--minutes=4", *resnet)],
+        "methods": [
+            *(adapt(name, "printed", "handwritten", f"--method={name}") for name in ("transductive", "dann", "mmd")),
+            adapt("swap", "printed", "handwritten", "--method=transductive", "--set=method.solver=swap"),
+        ],
+        "photos": [adapt("office", "amazon", "webcam")],
         "papers": [
             adapt("sener-svhn", "svhn", "mnist", "--recipe=sener-svhn"),
             adapt("cfsm-reid", "cuhk03", "market", "--recipe=cfsm-reid", *resnet),

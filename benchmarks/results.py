@@ -106,6 +106,11 @@ def tables(root: Path) -> dict[str, list[Row]]:
             for task in OFFICE_TASKS
             for name in SENER_VARIANTS
         ],
+        "baselines": [
+            Row("dann", "svhn", "mnist", {"method": "dann"}),
+            Row("mmd", "svhn", "mnist", {"method": "mmd"}),
+            Row("control", "svhn", "mnist", {"method": "mmd", "settings": {"method.weight": 0}}),
+        ],
         "literal": [
             Row("cfsm-svhn-mnist", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist"}),
             Row("cfsm-few-shot", *FEW_SHOT, {"recipe": "cfsm-few-shot"}),

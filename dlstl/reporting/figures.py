@@ -118,12 +118,12 @@ def cmc(after: Sequence[float], before: Sequence[float] | None) -> Figure:
     return figure
 
 
-def factor_histograms(sample: Sample) -> Figure:
-    moments = [moment for moment in ("before", "after") if f"target_factors_{moment}" in sample]
-    figure, panels = _panels(len(moments), 2.4)
-    for moment, axes in zip(moments, panels, strict=True):
-        axes.hist(sample[f"target_factors_{moment}"].ravel().astype(float), 40, range=(0, 1), density=True, color=BLUE)
-        axes.set(title=moment.capitalize(), xlabel="factor value", yticks=[])
+def factor_histograms(factors: dict[str, np.ndarray]) -> Figure:
+    """A panel for each model's factor values, by title."""
+    figure, panels = _panels(len(factors), 2.4)
+    for (title, values), axes in zip(factors.items(), panels, strict=True):
+        axes.hist(values.ravel().astype(float), 40, range=(0, 1), density=True, color=BLUE)
+        axes.set(title=title, xlabel="factor value", yticks=[])
     return figure
 
 

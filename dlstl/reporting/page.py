@@ -30,7 +30,7 @@ def page(groups: Sequence[Group], header: Sequence[str], rows: Cells) -> str:
         loader=PackageLoader("dlstl.reporting", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
     with _drawing():
-        runs = [_in_detail(group) for group in groups[:_MOST_IN_DETAIL]]
+        runs = [_in_detail(group, groups) for group in groups[:_MOST_IN_DETAIL]]
     several = len(groups) > 1 or len(groups[0].runs) > 1
     return templates.get_template("page.html").render(
         header=header, rows=rows, runs=runs, several=several, left_out=len(groups) - len(runs)
@@ -43,7 +43,7 @@ def save_figures(groups: Sequence[Group], folder: Path) -> None:
         for number, group in enumerate(groups, 1):
             run = Run(group.runs[0])
             place = folder / f"{number}-{run.folder.name}" if len(groups) > 1 else folder
-            for section in sections(run):
+            for section in sections(run, _source_regs(group, groups)):
                 for kind in ("pdf", "png"):
                     write(place / f"{section.name}.{kind}", _saved(section.figure, kind, 300))
 
@@ -61,7 +61,18 @@ def _saved(figure: Figure, kind: str, dpi: int) -> bytes:
     return content.getvalue()
 
 
-def _in_detail(group: Group) -> Record:
+def _source_regs(group: Group, groups: Sequence[Group]) -> Run | None:
+    for other in groups:
+        if (
+            other is not group
+            and "source-regs" in other.method
+            and (other.source, other.target) == (group.source, group.target)
+        ):
+            return Run(other.runs[0])
+    return None
+
+
+def _in_detail(group: Group, groups: Sequence[Group]) -> Record:
     run = Run(group.runs[0])
     result, description = Result.from_dict(run.results(), run.folder.resolve().name), run.description()
     metrics, before = result.metrics or {}, result.source_only if result.method != "source-only" else None
@@ -74,7 +85,8 @@ def _in_detail(group: Group) -> Record:
         "notes": notes,
         "classes": _by_class(result.details),
         "sections": [
-            (section, base64.b64encode(_saved(section.figure, "webp", _DPI)).decode()) for section in sections(run)
+            (section, base64.b64encode(_saved(section.figure, "webp", _DPI)).decode())
+            for section in sections(run, _source_regs(group, groups))
         ],
         "hardware": description["hardware"],
         "settings": flattened({**description["config"], "versions": description["versions"]}),

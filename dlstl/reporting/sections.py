@@ -19,7 +19,8 @@ class Section:
     figure: Figure
 
 
-def sections(run: Run) -> Iterator[Section]:
+def sections(run: Run, source_regs: Run | None = None) -> Iterator[Section]:
+    """`source_regs` is a run of that CFSM variant on the same data, for the middle one of the paper's histograms."""
     results, sample, rounds = run.results(), read_sample(run.sample_file), run.log()
     details, adapted = results["details"], results["method"] != "source-only"
     yield Section(
@@ -42,7 +43,11 @@ def sections(run: Run) -> Iterator[Section]:
         yield Section("cmc", "CMC curve", "How far down the ranking a query's first true match lies.", curve)
     if "target_factors_after" in sample:
         caption = "The target's factor values. The entropy loss drives them to 0 or 1."
-        yield Section("factors", "Factors", caption, figures.factor_histograms(sample))
+        factors = {"Source only": sample["target_factors_before"]} if "target_factors_before" in sample else {}
+        if source_regs is not None:
+            factors["Source with entropy"] = read_sample(source_regs.sample_file)["target_factors_after"]
+        factors["This model"] = sample["target_factors_after"]
+        yield Section("factors", "Factors", caption, figures.factor_histograms(factors))
     if "target_images" in sample:
         yield from _picture_sections(sample)
 

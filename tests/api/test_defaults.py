@@ -82,3 +82,15 @@ def test_a_training_recipe_is_not_offered_to_evaluate(cli):
     assert "paper" not in cli("evaluate --help")[1]
     with pytest.raises(dlstl.InputError, match="cfsm-reid is for adapt"):
         dlstl.evaluate(target="handwritten", recipe="cfsm-reid")
+
+
+@pytest.mark.parametrize("name", load.recipe_names())
+def test_a_papers_recipe_is_complete_in_itself(name, digits):
+    recipe, (source, target) = load.recipe(name), map(read, digits)
+    configs = [
+        configure(Overrides(recipe, {}), recipe["task"], rows, target, device)[0]
+        for rows, device in ((source, "cpu"), (source.take(np.arange(0, len(source), 6)), "cuda"))
+    ]
+    assert configs[0] == configs[1]
+    if recipe["method_name"] == "cfsm":
+        assert (configs[0].adapt.label_smoothing, configs[0].method["neighbours"]) == (0.1 * (name == "cfsm-reid"), 3)

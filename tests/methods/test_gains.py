@@ -1,6 +1,7 @@
 """Each method gains on a shift that it should be able to undo, and by more than new BatchNorm statistics would."""
 
 from statistics import mean
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -8,6 +9,10 @@ import torch
 
 import dlstl
 from dlstl.methods import cfsm
+from dlstl.models.files import load_model
+from dlstl.reporting import page
+from dlstl.reporting.sections import sections
+from dlstl.runs.folder import Run
 
 SETTINGS = {
     "pretrain": {"rounds": 1, "steps": 60, "batch": 64},
@@ -72,3 +77,24 @@ def test_cfsms_graph_is_built_on_one_layer_and_smooths_the_other(variant, built_
     settings = {"model.factors": 6, "method.variant": variant, "method.groups": groups}
     dlstl.adapt("s.npz", "t.npz", method="cfsm", settings=settings, smoke=True)
     assert (widths, reached) == ({built_on}, {(True, moves_factors)})
+
+
+def test_a_source_regs_run_adds_the_papers_third_histogram():
+    shifted_classes(0)
+    runs = [
+        dlstl.adapt("s.npz", "t.npz", method="cfsm", settings={"method.variant": variant}, smoke=True).run
+        for variant in ("full", "source-regs")
+    ]
+    groups = dlstl.report(runs).groups
+    with patch("dlstl.reporting.figures.tsne"):
+        found = {each.name: each for each in sections(Run(runs[0]), page._source_regs(groups[0], groups))}
+    titles = [axes.get_title() for axes in found["factors"].figure.axes]
+    assert titles == ["Source only", "Source with entropy", "This model"]
+
+
+@pytest.mark.parametrize("normalise", [True, False])
+def test_the_transductive_model_votes_by_the_similarity_it_was_trained_on(normalise):
+    shifted_classes(0)
+    run = dlstl.adapt("s.npz", "t.npz", method="transductive", settings={"method.normalise": normalise}, smoke=True).run
+    lengths = load_model(Run(run).model_file).head.references.norm(dim=1)
+    assert torch.allclose(lengths, torch.ones(1)) == normalise
