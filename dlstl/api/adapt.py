@@ -6,11 +6,9 @@ from typing import Any
 
 from dlstl.data import store
 from dlstl.data.read import DataSpec
-from dlstl.data.table import COLUMNS
 from dlstl.engine.device import choose_device, describe
 from dlstl.engine.loop import collapse_of
 from dlstl.errors import InputError
-from dlstl.inference.predictions import table_csv
 from dlstl.inference.predictor import Predictor
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model, save_model
@@ -21,6 +19,7 @@ from dlstl.pipeline.fingerprints import default_folder, describe_data
 from dlstl.pipeline.job import Job, Sets, plan
 from dlstl.pipeline.outcome import predictions, score
 from dlstl.pipeline.report_sample import report_sample
+from dlstl.pipeline.row_files import names_have_changed, write_row_files
 from dlstl.pipeline.stages import (
     adapted_model,
     prepared,
@@ -30,11 +29,9 @@ from dlstl.pipeline.stages import (
 )
 from dlstl.progress import log
 from dlstl.recipes import load
-from dlstl.runs.atomic import write
 from dlstl.runs.folder import FORMAT, Record, Run
 from dlstl.runs.results import Result
 from dlstl.runs.sample import write_sample
-from dlstl.runs.spreadsheet import as_csv
 
 
 def adapt(
@@ -80,12 +77,15 @@ def adapt(
     )
     if out is not None:
         overrides = as_begun(overrides, Run(out))
-    job = plan(source, target, overrides, labels=labels, start=start, root=data_root, device=choose_device(device))
+    run_format = Run(out).description()["format"] if out and Run(out).description_file.is_file() else FORMAT
+    chosen = choose_device(device)
+    job = plan(
+        source, target, overrides, labels=labels, start=start, root=data_root, device=chosen, as_listed=run_format == 1
+    )
     if start is not None:
         _check_start(start, job, from_run)
     _announce(job)
-    begun = out is not None and Run(out).description_file.is_file()
-    data = describe_data(job, start, Run(str(out)).description()["format"] if begun else FORMAT)
+    data = describe_data(job, start, run_format)
     config = job.config.model_dump(mode="json")
     run = Run(out or default_folder(job, config, data))
     if start is None and not (run.results_file.exists() or pretrained_file(job).exists()):
@@ -94,8 +94,10 @@ def adapt(
     with run.claimed(config, data, notes):
         if run.results_file.exists():
             log.info("%s has already finished", run.folder)
+            if names_have_changed(run, job):
+                _rename(job, run)
         else:
-            _carry_out(job, run, start, started, adapts=target is not None)
+            _carry_out(job, run, start, started, adapts=target is not None, adapted_start=_was_adapted(from_run))
     store.trim()
     return Result.from_dict(run.results(), str(run.folder))
 
@@ -151,7 +153,7 @@ def adapt_repeatedly(source: Sets, target: Sets, repeats: int, **options: Any) -
     ]
 
 
-def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapts: bool) -> None:
+def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapts: bool, adapted_start: bool) -> None:
     kind = method_for(job.config.method_name, job.config.task)
     earlier: list[Record] = []
     pretrains = start is not None or kind.needs_pretraining(job.config)
@@ -177,26 +179,37 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     signs = rounds[-1]["signs"] if rounds else {}
     scores = score(after, job.scored, job.search)
     baseline = score(before, job.scored, job.search) if pretrains and adapts else None
-    if adapts and job.config.predictions:
-        write(run.predictions_file, table_csv(predictions(after, job, signs)))
-    if job.search is not None and job.split != "query/gallery":
-        rows = [row for side in (job.search.query, job.search.gallery) for row in side.table.to_numpy().tolist()]
-        write(run.split_file, as_csv(COLUMNS, rows))
+    write_row_files(run, job, predictions(after, job, signs) if adapts and job.config.predictions else None)
     write_sample(run.sample_file, report_sample(before, after, job))
     result = Result(
         run=None,
         task=job.config.task,
         method=job.config.method_name,
         metrics=scores.metrics,
-        source_only=baseline.metrics if baseline else None,
+        source_only=baseline.metrics if baseline and not adapted_start else None,
         source=job.source.name,
         target=job.target.name,
         split=job.split,
         seconds=round(time.perf_counter() - started, 1),
         signs=signs,
-        details=scores.details | ({"cmc_before": baseline.details["cmc"]} if baseline and job.search else {}),
+        details=scores.details
+        | ({"cmc_before": baseline.details["cmc"]} if baseline and job.search else {})
+        | ({"starting_run": baseline and baseline.metrics} if adapted_start else {})
+        | ({"copies": job.copies} if job.copies else {}),
     )
     run.finish(result.to_dict())
+
+
+def _rename(job: Job, run: Run) -> None:
+    log.info("Its images have moved or been renamed, so the files that name them are written again")
+    predictor, signs = Predictor(load_model(run.model_file), job.device), run.results().get("signs", {})
+    write_row_files(run, job, predictions(predictor, job, signs) if run.predictions_file.exists() else None)
+
+
+def _was_adapted(run: DataSpec | None) -> bool:
+    """Whether a starting run has learned from a target, so that its scores are not those of the source alone."""
+    results = {} if run is None else Run(run).results()
+    return results.get("method", "source-only") != "source-only" or "starting_run" in results.get("details", {})
 
 
 def _layers(spec: Spec) -> tuple[object, ...]:

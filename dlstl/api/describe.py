@@ -8,7 +8,7 @@ from typing import Any
 
 from dlstl.data.copies import copies_in, differing_in, grouped
 from dlstl.data.named import KNOWN
-from dlstl.data.read import DataSpec, read_quietly
+from dlstl.data.read import DataSpec, read_unchecked
 from dlstl.data.read import data_root as resolve_root
 from dlstl.data.scale import scale_for
 from dlstl.data.survey import Facts, ranges_by_depth, survey
@@ -57,13 +57,13 @@ class Comparison:
 
 def describe(data: DataSpec, *, data_root: DataSpec | None = None) -> Contents:
     """Read a set as every other command would, decode every file, and count what is there."""
-    rows = read_quietly(data, data_root)
+    rows = read_unchecked(data, data_root)
     return _contents(rows, survey(rows))
 
 
 def compare(sets: Sequence[DataSpec], *, data_root: DataSpec | None = None) -> Comparison:
     """Describe each set, and find the images that they share."""
-    read = [read_quietly(data, data_root) for data in sets]
+    read = [read_unchecked(data, data_root) for data in sets]
     facts = [survey(rows) for rows in read]
     return Comparison(list(map(_contents, read, facts)), differing_in(copies_in(read, facts), "set"))
 

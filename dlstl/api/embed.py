@@ -48,9 +48,7 @@ def embed(
     data_root: DataSpec | None = None,
 ) -> Embeddings:
     """Embed every image with a run's model, or with a timm `backbone`, and save them if `out` is given."""
-    file = None if out is None else checked_output(Path(out), ".npz")
-    if file is not None and file.resolve() == Path(data).resolve():
-        raise InputError(f"--out {out} is the input, and would replace it.")
+    file = None if out is None else checked_output(Path(out), ".npz", inputs=[data])
     rows = read(data, data_root, config_of(run).get("seed", 0)).split(split)
     features = unit(Features.choose(run, backbone, device, rows).of(rows))
     if file is not None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dlstl.data.order import by_content
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data
 from dlstl.errors import InputError
@@ -46,6 +47,9 @@ def evaluate(
     seed = config.get("seed", 0) if seed is None else seed
     task = task_named(task or ("retrieve" if query is not None else config.get("task", "retrieve"))).name
     sets = [read(spec, data_root, seed) for spec in (target, query, gallery) if spec is not None]
+    sets = (
+        sets if description.get("format") == 1 else [by_content(data) for data in sets]
+    )  # as the run's split was drawn
     ignore_cameras = ignore_cameras or config.get("ignore_cameras", False)
     sets = [data.with_column("camera", "") if ignore_cameras else data for data in sets]
     for data in sets:
@@ -72,6 +76,7 @@ def evaluate(
                 ~np.isin(row_marks(rows, predictor.model.spec.net.size, description["format"]), list(given))
             )
         classes = predictor.model.spec.classes
+        rows = rows.spelled_as(classes)
         if not set(classes) & set(rows.distinct("label")):
             raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
         report_class_mismatch(rows, classes)

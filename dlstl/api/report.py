@@ -22,14 +22,12 @@ def report(
     With `out`, write the report there, in `format` or as the name ends. With `figures`, save those in that folder.
     """
     file = None if out is None else checked_output(Path(out))
-    format = checked_format(format or FORMATS.get(file.suffix.lower() if file else "", "table"))
+    format = checked_format(format or FORMATS.get(Path(out).suffix.lower() if out else "", "table"))
     found = [
         run for place in ([runs] if isinstance(runs, str | os.PathLike) else runs) for run in _runs_in(Path(place))
     ]
     if not found:
         raise InputError("There is no finished run to report on.")
-    if file is not None and any(run.owns(file) for run in found):
-        raise InputError(f"--out {file} is one of the run's own files. Choose another name.")
     made = Report(grouped(found))
     if file is not None:
         write(file, made.render(format))

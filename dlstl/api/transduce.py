@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from dlstl.data.order import by_content
 from dlstl.data.read import DataSpec, read
 from dlstl.data.table import Data
 from dlstl.errors import InputError, some
@@ -54,15 +55,17 @@ def transduce(
         raise InputError(f"--ask must be 1 or more, not {ask}.")
     config = config_of(run)
     seed = config.get("seed", 0) if seed is None else seed
-    rows = read(target, data_root, seed).split(split)
-    voters = None if source is None else _voters(read(source, data_root, seed), smoke)
-    given = {} if labels is None else read_given(labels, rows)
+    rows = by_content(read(target, data_root, seed).split(split))
+    rows = rows.with_column("camera", "") if config.get("ignore_cameras") else rows
+    voters = None if source is None else _voters(by_content(read(source, data_root, seed)), smoke)
+    features = Features.choose(run, backbone, device, rows, *([] if voters is None else [voters]))
+    names = voters.distinct("label") if voters else features.predictor.model.spec.classes if features.predictor else ()
+    given = {} if labels is None else read_given(labels, rows, () if task == "few-shot" else names)
     if smoke:
         rows = rows.take(
             rows.table.index.isin(a_few(rows).table.index) | (only_given(rows, given).column("label") != "")
         )
     layer = load.merged(load.settings_file(recipe), load.assignments(settings))
-    features = Features.choose(run, backbone, device, rows, *([] if voters is None else [voters]))
     kind = _task(task, features, voters, rows, given, asks=ask is not None)
     if kind == "retrieve":
         if given or ask or solver or not graph:
@@ -73,7 +76,7 @@ def transduce(
         embeddings = unit(features.of(rows))
         found, _ = discover(embeddings, rows.codes("camera"), clustering, features.device)
         table = identity_table(rows.column("path"), found, reject=reject)
-        return Labelling(table, kind, "dbscan", found.search, features=embeddings)
+        return Labelling(table, kind, "dbscan", found.search, features=embeddings).as_listed(rows)
 
     options = load.validated(GraphLabels, layer)
     embeddings, votes, classes = _votes(features, voters, rows, given, kind, options)
@@ -97,7 +100,7 @@ def transduce(
     decisions = Decisions(guess, result.confidence, result.labels >= 0, np.full(len(rows), -1))
     table = prediction_table(rows.column("path"), classes, decisions)
     notes = {"classes": classes, "likeliest": result.likeliest, "features": embeddings}
-    return Labelling(table, kind, solver, result.search, scores.metrics, scores.details, **notes)  # type: ignore[arg-type]
+    return Labelling(table, kind, solver, result.search, scores.metrics, scores.details, **notes).as_listed(rows)  # type: ignore[arg-type]
 
 
 def _voters(source: Data, smoke: bool) -> Data:

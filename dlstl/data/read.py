@@ -18,6 +18,7 @@ from dlstl.data.locate import Locator
 from dlstl.data.manifest import read_manifest
 from dlstl.data.named import KNOWN, read_named
 from dlstl.data.names import one_spelling
+from dlstl.data.survey import readable
 from dlstl.data.table import Data, table_of
 from dlstl.errors import InputError, some, suggestion
 from dlstl.progress import log
@@ -30,18 +31,18 @@ def data_root(given: DataSpec | None) -> Path:
 
 
 def read(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
-    """As `read_quietly`, and say how it was read and what was skipped."""
-    data = read_quietly(spec, root, seed)
+    """A set's rows that can be decoded. Says how it was read and what was left out."""
+    data = read_unchecked(spec, root, seed)
     if data.reading:
         counts = [(len(data), "images"), *((len(data.distinct(kind)), f"{kind}s") for kind in ("label", "camera"))]
         held = ", ".join(f"{count:,} {kind[:-1] if count == 1 else kind}" for count, kind in counts if count)
         log.info("%s: %s (%s)", data.name, held, data.reading)
     for reason, paths in data.skipped.items():
         log.info("%s: skipped %d, %s: %s", data.name, len(paths), reason, some((Path(p).name for p in paths), 3))
-    return data
+    return readable(data)
 
 
-def read_quietly(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
+def read_unchecked(spec: DataSpec, root: DataSpec | None = None, seed: int = 0) -> Data:
     """Read a known name (`svhn`, `svhn:0-4`), a folder, an archive, a label file, an `.npz` file or one image."""
     name, _, classes = spec.partition(":") if isinstance(spec, str) else ("", "", "")
     if name.lower() in KNOWN and not without_choices(os.fspath(spec))[1]:

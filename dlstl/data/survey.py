@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,7 +15,7 @@ from dlstl.blocks import blocks, map_blocks
 from dlstl.data import store
 from dlstl.data.cache import stamp
 from dlstl.data.decode import Unreadable, load_picture, opened, upright_size
-from dlstl.data.scale import Scale, chosen_scale, range_in_use, range_of_set
+from dlstl.data.scale import Scale, range_in_use, range_of_set, scale_for
 from dlstl.data.table import Data, file_and_box
 from dlstl.errors import InputError, some
 from dlstl.progress import bar, log
@@ -59,31 +59,33 @@ def survey(data: Data) -> dict[str, Facts]:
     return {path: facts[path] for path in paths}
 
 
-def readable(data: Data, scales: Sequence[Scale] = (), *, saved: bool = False) -> Data:
-    """The rows that can be decoded, with their sizes, and their scale if they have more than 8 bits.
-
-    They take the first of `scales` that suits them: another set's, or with `saved`, those of a run.
-    """
+def readable(data: Data) -> Data:
+    """The rows that can be decoded, with their sizes, and their set's scale if they have more than 8 bits."""
     facts = survey(data)
     faults = {path: each.fault for path, each in facts.items() if each.fault}
     if faults:
         listed = some((f"{path} ({fault})" for path, fault in faults.items()), 3)
+        if len(facts) == 1:
+            raise Unreadable(*faults.popitem())
         if len(faults) > MOST_UNREADABLE * len(facts):
             raise InputError(
                 f"{data.name}: {len(faults):,} of {len(facts):,} images cannot be read, which is over a twentieth: "
                 f"{listed}. Replace or remove them. `dlstl data` names them all."
             )
         log.warning("%s: going on without %d that cannot be read: %s", data.name, len(faults), listed)
-        data = data.take(np.array([path not in faults for path in data.column("path")]))
-    sizes = {path: (each.height, each.width) for path, each in facts.items() if not each.fault}
-    deep: dict[str, Scale] = {}
-    for depth, used in ranges_by_depth(facts.values()).items():
-        scale = chosen_scale(used, scales, saved=saved)
-        if not (saved and scale in scales):
-            unlike = ", since they are unlike the run's" * bool(saved and scales)
-            log.info("%s: values from %g to %g are shown as black to white%s", data.name, *scale, unlike)
-        deep |= {path: scale for path, each in facts.items() if each.depth == depth}
-    return replace(data, sizes=sizes, scales=deep)
+    ranges = ranges_by_depth(facts.values())
+    for used in ranges.values():
+        log.info("%s: pixels of more than 8 bits run from %g to %g", data.name, *used)
+    paths = data.column("path")
+    checked = replace(
+        data,
+        listed=tuple(paths) if facts else (),
+        unreadable={path: split for path, split in zip(paths, data.column("split"), strict=True) if path in faults},
+        sizes={path: (each.height, each.width) for path, each in facts.items() if not each.fault},
+        scales={path: scale_for(ranges[each.depth]) for path, each in facts.items() if each.depth in ranges},
+        ranges={path: ranges[each.depth] for path, each in facts.items() if each.depth in ranges},
+    )
+    return checked.take(np.array([path not in faults for path in paths])) if faults else checked
 
 
 def ranges_by_depth(facts: Iterable[Facts]) -> dict[str, Scale]:

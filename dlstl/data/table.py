@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 
 from dlstl.data.names import known_spelling
-from dlstl.data.scale import Scale
+from dlstl.data.scale import Scale, chosen_scale
 from dlstl.errors import InputError
+from dlstl.progress import log
 
 COLUMNS = ("path", "label", "camera", "split")
 SPLITS = ("train", "val", "test", "query", "gallery")
@@ -55,8 +56,12 @@ class Data:
     skipped: Skipped = field(default_factory=dict)
     origin: str = ""  # what ids stand for: a digest of `pixels`, or the place of an .npz file without paths
     reading: str = ""  # how the layout or the columns were read, and why
-    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # height and width by path, once checked
-    scales: dict[str, Scale] = field(default_factory=dict)  # by path, for images of more than 8 bits, once checked
+    # The rest is filled in once the files have been checked.
+    listed: tuple[str, ...] = ()  # every path, in the user's order
+    unreadable: dict[str, str] = field(default_factory=dict)  # the paths that are left out, and their splits
+    sizes: dict[str, tuple[int, int]] = field(default_factory=dict)  # height and width, by path
+    scales: dict[str, Scale] = field(default_factory=dict)  # by path, for images of more than 8 bits
+    ranges: dict[str, Scale] = field(default_factory=dict)  # what their set uses, until their scale is settled
 
     def __len__(self) -> int:
         return len(self.table)
@@ -86,6 +91,13 @@ class Data:
     def spelled_as(self, classes: Collection[str]) -> Self:
         """The same rows, with each label that is one of `classes` spelled as it is there."""
         return self.relabelled(known_spelling(self.column("label"), classes))
+
+    def on_scales(self, scales: Sequence[Scale], *, saved: bool) -> Self:
+        """Settle the scale of images of more than 8 bits: one of another set's, or of those `saved` with a run."""
+        chosen = {used: chosen_scale(used, scales, saved=saved) for used in set(self.ranges.values())}
+        if saved and scales and not set(chosen.values()) <= set(scales):
+            log.warning("%s: its pixel values are far from those of the run, so it has a scale of its own", self.name)
+        return replace(self, scales=self.scales | {path: chosen[used] for path, used in self.ranges.items()}, ranges={})
 
     def labelled(self) -> Self:
         return self.take(self.column("label") != "")
@@ -127,6 +139,9 @@ def merge(sets: Sequence[Data], *, shared_labels: bool) -> Data:
         pixels={key: array for data in sets for key, array in data.pixels.items()},
         origin="".join(data.origin for data in sets),
         features=None if widths == {None} else np.concatenate([data.embeddings() for data in sets]),
+        listed=tuple(path for data in sets for path in data.listed),
+        unreadable={path: split for data in sets for path, split in data.unreadable.items()},
+        ranges={path: used for data in sets for path, used in data.ranges.items()},
         sizes={path: size for data in sets for path, size in data.sizes.items()},
         scales={path: scale for data in sets for path, scale in data.scales.items()},
     )

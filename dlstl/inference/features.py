@@ -26,6 +26,7 @@ class Features:
     predictor: "Predictor | None"
     device: str  # for k-NN searches
     run_task: str | None = None
+    adapted: bool = False  # the model then holds the target's statistics
 
     @classmethod
     def choose(cls, run: DataSpec | None, backbone: str | None, device: str, *sets: Data) -> "Features":
@@ -47,10 +48,14 @@ class Features:
         predictor = (
             Predictor.of_backbone(str(backbone), sets[0], device) if run is None else Predictor.of_run(run, device)
         )
-        return cls(predictor, str(predictor.device), None if run is None else predictor.model.spec.task)
+        adapted = config_of(run).get("method_name", "source-only") != "source-only"
+        return cls(predictor, str(predictor.device), None if run is None else predictor.model.spec.task, adapted)
 
     def of(self, data: Data, *, source: bool = False) -> np.ndarray:
-        return data.embeddings() if self.predictor is None else self.predictor(data, source=source).features
+        if self.predictor is None:
+            return data.embeddings()
+        predictor = self.predictor.with_statistics_of(data) if source and self.adapted else self.predictor
+        return predictor(data, source=source).features
 
     def of_both(self, one: Data, other: Data, *, source: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """With `source`, the first set is the source."""

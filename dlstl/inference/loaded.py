@@ -63,9 +63,9 @@ class LoadedModel:
             return np.array(images, np.float32), faults
 
         def pixels(row: int) -> np.ndarray:
-            image = _openable(images[row], row)
+            image = _openable(images[row], row, bool(spec.scales))
             try:
-                return decode_file(image, spec.net.size, f"Image {row}")
+                return decode_file(image, spec.net.size, f"Image {row}", spec.scales)
             except InputError as fault:
                 faults[row] = fault
                 return np.zeros((*spec.net.size, 3), np.uint8)
@@ -75,7 +75,8 @@ class LoadedModel:
         return np.vstack([np.hstack([each.of_pixels(batch) for each in encoders]) for batch in batches]), faults
 
 
-def _openable(image: Picture, row: int) -> str | io.BytesIO | Image.Image:
+def _openable(image: Picture, row: int, deep: bool) -> str | io.BytesIO | Image.Image | np.ndarray:
+    """`deep` is whether the run's images had more than 8 bits."""
     if isinstance(image, bytes | bytearray | memoryview):
         return io.BytesIO(image)
     if isinstance(image, str | os.PathLike):
@@ -84,6 +85,8 @@ def _openable(image: Picture, row: int) -> str | io.BytesIO | Image.Image:
         return image
     array = np.asarray(image)
     array = array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array
+    if deep and array.size and array.dtype.kind in "fiu" and array.ndim > 1 and array.shape[2:] in ((), (3,)):
+        return array
     if array.size and array.dtype.kind == "f" and array.min() >= 0 and array.max() <= 1:
         array = (array * 255).round().astype(np.uint8)
     try:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
+from dlstl.data.order import as_listed, listed_rows
+from dlstl.data.table import Data
 from dlstl.graph.cluster import Identities
 from dlstl.runs.spreadsheet import as_csv
 
@@ -89,6 +91,17 @@ class Labelling:
     classes: Sequence[str] = ()
     likeliest: np.ndarray | None = None  # (N, up to 3) places in `classes`
     features: np.ndarray | None = None  # (N, D), unit rows
+
+    def as_listed(self, data: Data) -> Self:
+        """In the order of the user's files. An image that could not be read gets an empty row, and zeros."""
+        rows = listed_rows(self.table["path"], data)[0]
+        if np.array_equal(rows, np.arange(len(self.table))):
+            return self
+        likeliest, features = (
+            None if array is None else np.where(rows[:, None] < 0, 0, array[rows])
+            for array in (self.likeliest, self.features)
+        )
+        return replace(self, table=as_listed(self.table, data), likeliest=likeliest, features=features)
 
     def to_csv(self) -> str:
         return table_csv(self.table)

@@ -1,5 +1,6 @@
 """The one predictor: a finished model applied to images, for every verb and for `dlstl.load`."""
 
+import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,9 +8,10 @@ import numpy as np
 import torch
 
 from dlstl.blocks import blocks
-from dlstl.data.cache import digest_of
+from dlstl.data.cache import decoded, digest_of
 from dlstl.data.decode import is_tall, typical_size
-from dlstl.data.domain import to_device
+from dlstl.data.domain import Domain, to_device
+from dlstl.data.order import by_content
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
 from dlstl.engine.device import choose_device, place
@@ -19,7 +21,7 @@ from dlstl.graph.swap import transduce
 from dlstl.inference.encoder import Encoder
 from dlstl.inference.predictions import Decisions, decide
 from dlstl.models.files import load_model, weights_digest
-from dlstl.models.inference import checked_pass, full_precision, predict
+from dlstl.models.inference import checked_pass, full_precision, predict, update_bn_stats
 from dlstl.models.model import Model
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.models.spec import Spec
@@ -65,6 +67,7 @@ class Predictor:
     def pooled(self, data: Data) -> np.ndarray:
         """What the backbone makes of each row."""
         _check_kind(data, self.model.spec.width)
+        data = data.on_scales(self.model.spec.scales, saved=True)
         return data.embeddings() if data.features is not None else np.hstack([each(data) for each in self.encoders])
 
     def of_pooled(self, pooled: np.ndarray, *, source: bool = False) -> Predicted:
@@ -77,6 +80,20 @@ class Predictor:
             features[rows] = embedded
             tops += [TopClasses.of_logits(logits)] if logits.size else []
         return Predicted(features, TopClasses.joined(tops) if tops else None)
+
+    def with_statistics_of(self, data: Data) -> "Predictor":
+        """A copy whose BatchNorm layers suit another domain: the source, for a model that has adapted to a target."""
+        net, backbone, rng = self.model.spec.net, self.model.backbone, np.random.default_rng(0)
+        model = copy.deepcopy(self.model, {id(backbone): backbone} if net.frozen else {})
+        if net.frozen:
+            inputs = self.pooled(data)
+        else:
+            _check_kind(data, None)
+            data = by_content(data.on_scales(model.spec.scales, saved=True))
+            inputs = np.concatenate(list(decoded(data.take(rng.permutation(len(data))[:1024]), net.size)))
+        with full_precision(model):
+            update_bn_stats(model, Domain(inputs, self.device), rng)
+        return Predictor(model, self.device, self.encoders if net.frozen else None)
 
     def decide(self, predicted: Predicted) -> Decisions:
         """Each row alone; or for a model that votes, all together by transduction, as in its paper."""

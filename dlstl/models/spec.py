@@ -18,6 +18,7 @@ class Spec(Settings):
     width: PositiveInt | None = None  # of the embeddings read, where there is no backbone
     source_classes: tuple[str, ...] = ()
     target_classes: tuple[str, ...] = ()  # those that only labelled target images teach
+    scales: tuple[tuple[float, float], ...] = ()  # black and white past 8 bits: the target's, then the source's
     references: NonNegativeInt = 0  # how many embeddings the head keeps, to compare an image with
     transduction: Transduction = Transduction()  # how they vote
 

@@ -9,6 +9,7 @@ import numpy as np
 from dlstl.data.cache import content_keys
 from dlstl.data.decode import Size
 from dlstl.data.manifest import read_manifest
+from dlstl.data.names import given_spelling
 from dlstl.data.read import DataSpec
 from dlstl.data.table import Data
 from dlstl.errors import InputError, some
@@ -18,9 +19,11 @@ from dlstl.runs.folder import FORMAT
 Given = dict[str, str]  # path → label
 
 
-def read_given(file: DataSpec, target: Data) -> Given:
-    paths = set(target.column("path"))
-    rows = read_manifest(os.fspath(file), known=paths).labelled()
+def read_given(file: DataSpec, target: Data, classes: Collection[str] = ()) -> Given:
+    """A label that is one of `classes` is spelled as it is there, and one that nearly is gets refused."""
+    paths = {*target.column("path"), *target.unreadable}
+    rows = read_manifest(os.fspath(file), known=paths)
+    rows = rows.relabelled(given_spelling(rows.column("label"), classes, rows.name)).labelled()
     if not len(rows):
         raise InputError(f"{rows.name} gives no labels. Fill in its label column.")
     given = dict(zip(rows.column("path"), rows.column("label"), strict=True))
@@ -31,7 +34,7 @@ def read_given(file: DataSpec, target: Data) -> Given:
         }
     if strangers := sorted(given.keys() - paths):
         raise InputError(f"{rows.name} labels images that are not in {target.name}: {some(strangers, 3)}.")
-    return given
+    return {path: label for path, label in given.items() if path not in target.unreadable}
 
 
 def draw_shots(rows: Data, shots: int, seed: int) -> Given:
@@ -60,14 +63,7 @@ def row_marks(data: Data, size: Size, run_format: int = FORMAT) -> list[str]:
 
 
 def new_classes(given: Given, known: Collection[str]) -> list[str]:
-    """The given labels that are not among `known`. One that differs only in case is taken for a slip."""
-    new, spellings = sorted(set(given.values()) - set(known)), {name.casefold(): name for name in known}
-    for label in new:
-        if label.casefold() in spellings:
-            raise InputError(
-                f"--labels has {label}, where the class is {spellings[label.casefold()]}. Spell it that way."
-            )
-    return new
+    return sorted(set(given.values()) - set(known))
 
 
 def without_given(data: Data, given: Given) -> Data:

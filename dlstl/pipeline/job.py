@@ -1,29 +1,27 @@
 """Everything that can be read, checked and decided before training starts."""
 
-import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
 from dlstl.data.cache import digest_of
-from dlstl.data.read import DataSpec, read
+from dlstl.data.read import DataSpec
 from dlstl.data.table import Data, check_same_width, merge
 from dlstl.errors import InputError, some
 from dlstl.models.model import Model
 from dlstl.models.spec import Spec
 from dlstl.pipeline.configure import Overrides, configure
 from dlstl.pipeline.given import Given, draw_shots, new_classes, only_given, read_given, without_given
+from dlstl.pipeline.sets import Sets, labels_of, read_sets, report_copies, scales_of
 from dlstl.progress import log
 from dlstl.recipes.load import validated
 from dlstl.recipes.settings import Config
 from dlstl.tasks.registry import infer_task, task_named
 from dlstl.tasks.retrieval_split import RetrievalSplit, retrieval_split
 from dlstl.tasks.scores import report_class_mismatch
-from dlstl.tasks.splits import a_few, a_few_of_each, scoring_rows, training_rows
+from dlstl.tasks.splits import a_few, a_few_of_each, scoring_rows, training_rows, with_identities_held_out
 
-Sets = DataSpec | Sequence[DataSpec]
 MAX_CLASSES = 100_000
 
 
@@ -40,6 +38,7 @@ class Job:
     split: str
     search: RetrievalSplit | None  # for retrieval, how they are scored
     presets: dict[str, str]  # why each one applied, by name
+    copies: dict[str, int]  # how many scored images are also in the source, and how many have two labels
 
 
 def plan(
@@ -51,17 +50,21 @@ def plan(
     start: Model | None,
     root: DataSpec | None,
     device: torch.device,
+    as_listed: bool = False,
 ) -> Job:
     """With no `targets`, the source stands in for them."""
     early = validated(
         Config, {"task": "classify", **{key: overrides.get(key, 0) for key in ("seed", "shots", "ignore_cameras")}}
     )
-    source_sets = _read_all(sources, root, early)
-    target_sets = [] if targets is None else _read_all(targets, root, early)
+    source_sets = read_sets(sources, root, early, as_listed=as_listed)
+    target_sets = [] if targets is None else read_sets(targets, root, early, source_sets, as_listed=as_listed)
     if labels is not None and early.shots:
         raise InputError("Give --shots or --labels, not both.")
-    given = {} if labels is None else read_given(labels, merge(target_sets, shared_labels=True))
+    known = () if overrides.get("task") == "few-shot" else labels_of(source_sets)
+    given = {} if labels is None else read_given(labels, merge(target_sets, shared_labels=True), known)
     task = _task(overrides, source_sets, target_sets, given, start)
+    if task == "retrieve" and not (target_sets or overrides.get("split") or as_listed):
+        source_sets = [with_identities_held_out(data, early.seed) for data in source_sets]
     source = merge(source_sets, shared_labels=task != "retrieve")
     target = merge(target_sets, shared_labels=task != "retrieve") if target_sets else source
     _check_widths(source, target)
@@ -90,6 +93,7 @@ def plan(
         task=task,
         net=config.model,
         width=None if source.features is None else source.features.shape[1],
+        scales=scales_of([target, source]),
         source_classes=tuple(source.distinct("label")),
         target_classes=tuple(sorted(set(given.values()))) if task == "few-shot" else (),
     )
@@ -98,14 +102,20 @@ def plan(
     predicted = a_few(adapted) if not config.predictions else adapted if task == "retrieve" else hidden
     table = digest_of(*map(target.column, ("label", "camera", "split")))
     reasons = {preset.name: preset.why for preset in presets}
-    return Job(config, device, spec, source, adapted, table, predicted, scored, split, search, reasons)
-
-
-def _read_all(specs: Sets, root: DataSpec | None, config: Config) -> list[Data]:
-    sets = [read(spec, root, config.seed) for spec in ([specs] if isinstance(specs, str | os.PathLike) else specs)]
-    if not sets:
-        raise InputError("The list of sets is empty.")
-    return [data.with_column("camera", "") if config.ignore_cameras else data for data in sets]
+    return Job(
+        config,
+        device,
+        spec,
+        source,
+        adapted,
+        table,
+        predicted,
+        scored,
+        split,
+        search,
+        reasons,
+        report_copies(source, scored),
+    )
 
 
 def _task(overrides: Overrides, sources: list[Data], targets: list[Data], given: Given, start: Model | None) -> str:

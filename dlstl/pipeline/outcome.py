@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from dlstl.data.order import as_listed
 from dlstl.data.table import Data
 from dlstl.inference.predictions import identity_table, prediction_table
 from dlstl.inference.predictor import Predictor
@@ -31,6 +32,6 @@ def predictions(predictor: Predictor, job: Job, signs: Record) -> pd.DataFrame:
         found, _ = discover(
             predicted.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf)
         )
-        return identity_table(rows.column("path"), found)
+        return as_listed(identity_table(rows.column("path"), found), rows)
     decisions = predictor.decide(predicted).with_labels(rows.codes("label", classes))
-    return prediction_table(rows.column("path"), classes, decisions.unrejected())
+    return as_listed(prediction_table(rows.column("path"), classes, decisions.unrejected()), rows)

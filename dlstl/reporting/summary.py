@@ -34,6 +34,7 @@ def result_table(result: Result) -> tuple[list[str], list[list[str]], str, list[
         return ["Result", "Value"], [["Scores", "unavailable"], *rows], f"{sets} ({result.task})", notes
     keys = [key for key in METRICS if key in result.metrics]
     scores = {"source only": result.source_only} if result.source_only and result.method != "source-only" else {}
+    scores |= {"starting run": before} if (before := result.details.get("starting_run")) else {}
     scores[result.method or "embeddings"] = result.metrics
     rows = [[name, *(f"{metrics[key]:.1f}" for key in keys)] for name, metrics in scores.items()]
     return ["Model", *(METRICS[key] for key in keys)], rows, f"{sets} ({result.task}, split: {result.split})", notes
@@ -50,6 +51,14 @@ def _notes(result: Result) -> list[str]:
     elif "queries" in result.metrics:
         left_out = "".join(f"; {count:,} left out: {why}" for why, count in details.get("left_out", {}).items())
         notes.append(f"{result.metrics['queries']:,} queries scored{left_out}.")
+    if result.metrics and (named := details.get("some_labels")):
+        notes.append(f"A match is an image of the same label, of {details['labels']:,} such as {', '.join(named)}.")
+    for kind, fault in (
+        ("in_source", "are also in the source, which flatters the score"),
+        ("under_two_labels", "have two labels"),
+    ):
+        if count := details.get("copies", {}).get(kind):
+            notes.append(f"Copies: {count:,} images {fault}. `dlstl data` names them.")
     if cause := result.signs.get("collapsed"):
         kept = f"after round {result.signs['kept_round']}" if "kept_round" in result.signs else "from before it"
         notes.append(f"Adaptation collapsed, so this is the model {kept}: {cause}.")

@@ -41,9 +41,6 @@ class Run:
             raise InputError(f"{folder} has not finished. Give the command that started it again, and it will go on.")
         return run
 
-    def owns(self, file: Path) -> bool:
-        return file.resolve() in [path.resolve() for path in vars(self).values()]
-
     def description(self) -> Record:
         """The format, the versions, the resolved config and the data's fingerprints."""
         if not self.description_file.is_file():

@@ -44,7 +44,7 @@ def infer_task(
     sets = [*sources, *targets]
     known = {data.task for data in sets}
     source_labels = {label for data in sources for label in data.distinct("label")}
-    target_labels = {label for data in targets for label in data.distinct("label")}
+    target_labels = {label for data in targets for label in data.spelled_as(source_labels).distinct("label")}
     if None not in known:
         if known == {Retrieve.name}:
             return Retrieve()

@@ -1,12 +1,11 @@
 """Queries and their gallery, and how their ranking is scored."""
 
-import os
 from dataclasses import asdict, dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
 
+from dlstl.data.copies import file_codes
 from dlstl.data.table import Data
 from dlstl.errors import InputError
 from dlstl.graph.features import unit
@@ -25,16 +24,14 @@ class RetrievalSplit:
     gallery: Data
 
     def codes(self, column: str) -> tuple[np.ndarray, np.ndarray]:
-        """One numbering for both sides. Ids from different sets never agree, even if they are spelled alike."""
-        sides = [side.column(column) for side in (self.query, self.gallery)]
-        if column == "path" and self.query.origin != self.gallery.origin:
-            return np.full(len(self.query), -1), np.full(len(self.gallery), -1)
-        values = np.concatenate(sides)
-        if column == "path" and self.query.features is None:  # one side may reach the other's folder through a link
-            real = cache(os.path.realpath)
-            values = np.array(
-                [real(folder) + os.sep + name for folder, name in map(os.path.split, values)], dtype=object
-            )
+        """One numbering for both sides. Paths agree only if they are the very same file."""
+        if column == "path":
+            return file_codes(self.query, self.gallery)
+        query, gallery = self.query, self.gallery
+        if column == "label":
+            gallery = gallery.spelled_as(())
+            query = query.spelled_as(gallery.distinct("label"))
+        values = np.concatenate([query.column(column), gallery.column(column)])
         codes = np.where(values == "", -1, pd.factorize(values)[0])
         return codes[: len(self.query)], codes[len(self.query) :]
 
@@ -77,7 +74,8 @@ class RetrievalSplit:
             scores = score_retrieval(query, gallery, *self.codes("label"), **self.protocol())
         metrics = asdict(scores)
         details = {key: metrics.pop(key) for key in ("left_out", "cmc")}
-        return Scores(metrics, details)
+        labels = self.query.distinct("label")
+        return Scores(metrics, details | {"labels": len(labels), "some_labels": labels[:5]})
 
 
 def retrieval_split(rows: Data, seed: int) -> RetrievalSplit | None:

@@ -21,7 +21,7 @@ class Scores:
 
 
 def report_class_mismatch(rows: Data, classes: Sequence[str]) -> None:
-    present = set(rows.distinct("label"))
+    present = set(rows.spelled_as(classes).distinct("label"))
     if absent := [name for name in classes if present and name not in present]:
         log.info("%s has no labelled image of: %s", rows.name, some(absent))
     if unknown := sorted(present - set(classes)):
@@ -30,6 +30,7 @@ def report_class_mismatch(rows: Data, classes: Sequence[str]) -> None:
 
 def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
     """Classes are matched by name. `predicted` holds places in `classes`, or -1."""
+    rows = rows.spelled_as(classes)
     present = rows.distinct("label")
     unknown = sorted(set(present) - set(classes))
     if len(unknown) == len(present):

@@ -141,5 +141,5 @@ def test_images_that_no_given_label_reaches_are_rejected_or_take_the_nearest():
 def test_a_label_in_another_case_is_not_a_new_class():
     blobs("s", NAMES)
     Path("given.csv").write_text("path,label\ns#0,na\ns#1,7\n")
-    with pytest.raises(InputError, match="has na, where the class is NA"):
-        dlstl.transduce(source="s.npz", target="s.npz", labels="given.csv")
+    labelled = dlstl.transduce(source="s.npz", target="s.npz", labels="given.csv")
+    assert (labelled.task, labelled.table["label"][0]) == ("classify", "NA")

@@ -8,7 +8,6 @@ from made import save
 from dlstl import InputError
 from dlstl.data.decode import decode
 from dlstl.data.read import read
-from dlstl.data.survey import readable
 from dlstl.runs.spreadsheet import as_csv
 
 SCENE = np.random.default_rng(0).integers(256, size=(40, 80, 3), dtype=np.uint8)
@@ -41,7 +40,7 @@ def yolo(lines, image="set/images/val/a.png", text="set/labels/val/a.txt"):
 
 def assert_crops(data, labels, split="val"):
     assert (data.column("label").tolist(), set(data.column("split"))) == (labels, {split})
-    for path, crop in zip(readable(data).column("path"), CROPS, strict=True):
+    for path, crop in zip(data.column("path"), CROPS, strict=True):
         assert np.array_equal(decode(data, path, crop.shape[:2]), crop)
 
 

@@ -13,7 +13,6 @@ from made import save
 
 import dlstl
 from dlstl.data.read import read
-from dlstl.data.survey import readable
 
 
 def noise(seed, shape=(24, 24, 3)):
@@ -37,11 +36,11 @@ def test_every_unreadable_file_is_named(cli):
 
 def test_up_to_a_twentieth_may_be_unreadable(caplog):
     files = with_broken(80)
-    assert readable(read("f")).column("path").tolist() == files[:5] + files[9:]
+    assert read("f").column("path").tolist() == files[:5] + files[9:]
     assert [message for message in caplog.messages if "cannot be read" in message and "without 4" in message]
     Path(files[0]).unlink()
     with pytest.raises(dlstl.InputError, match="4 of 79 images cannot be read"):
-        readable(read("f"))
+        read("f")
 
 
 def test_a_file_that_breaks_later_is_noticed_and_so_is_a_damaged_memory():

@@ -12,7 +12,7 @@ import pytest
 from made import save
 
 from dlstl import InputError
-from dlstl.data.read import read
+from dlstl.data.read import read_unchecked
 from dlstl.data.survey import survey
 from dlstl.data.table import SPLITS, file_and_box
 
@@ -38,7 +38,7 @@ PIECES = [
 
 def is_read(spec):
     try:
-        data = read(spec)
+        data = read_unchecked(spec)
     except InputError:
         return False
     assert all(isinstance(cell, str) for cell in data.table.to_numpy().ravel())

@@ -10,8 +10,7 @@ from PIL import Image, ImageOps
 from dlstl import InputError
 from dlstl.data.cache import load_inputs
 from dlstl.data.decode import decode, typical_size
-from dlstl.data.read import read
-from dlstl.data.survey import readable
+from dlstl.data.read import read, read_unchecked
 
 
 def pixels(path, size=(16, 16)):
@@ -49,7 +48,7 @@ def test_a_broken_image_is_named():
     noise = np.random.default_rng(0).integers(256, size=(64, 64, 3), dtype=np.uint8)
     save("f/a.jpg", noise)
     Path("f/cut.jpg").write_bytes(Path("f/a.jpg").read_bytes()[:1500])
-    with pytest.raises(InputError, match=r"cut\.jpg cannot be read"):
+    with pytest.raises(InputError, match=r"1 of 2 images cannot be read.*cut\.jpg"):
         pixels("f")
 
 
@@ -88,7 +87,7 @@ def test_every_orientation_is_as_pillow_turns_it(suffix, orientation):
     with Image.open(f"a.{suffix}") as image:
         expected = np.asarray(ImageOps.exif_transpose(image))
     data = read(f"a.{suffix}")
-    assert typical_size(data) == typical_size(readable(data)) == expected.shape[:2]
+    assert typical_size(data) == typical_size(read_unchecked(f"a.{suffix}")) == expected.shape[:2]
     assert np.array_equal(decode(data, data.column("path")[0], expected.shape[:2]), expected)
 
 

@@ -87,6 +87,7 @@ def test_known_layouts(name, file, expected):
 @pytest.mark.parametrize(("folder", "test"), [("MSMT17_V1", "test"), ("MSMT17_V2", "mask_test_v2")])
 def test_msmt17_keeps_train_and_test_identities_apart(folder, test):
     file = save(f"data/{folder}/{test}/0000/0000_001_14_0303noon_0015_0.jpg")
+    save(file.replace(f"/{test}/", f"/{test.replace('test', 'train')}/"))
     for listed in ("train", "val", "query", "gallery"):
         write(f"data/{folder}/list_{listed}.txt", "0000/0000_001_14_0303noon_0015_0.jpg 0\n")
     data = read("msmt17")
@@ -139,6 +140,7 @@ def test_digit_files():
     assert decode(read("usps"), "usps#0", (16, 16))[0, :3, 0].tolist() == [0, 255, 0]
 
     for split in ("train", "test"):
+        save(f"data/mnist_m/mnist_m_{split}/0.png")
         write(f"data/mnist_m/mnist_m_{split}_labels.txt", "0.png 5\n")
     assert cells(read("mnist-m")) == [("0.png", "5", "", "train"), ("0.png", "5", "", "test")]
 
