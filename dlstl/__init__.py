@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from dlstl.api.export import export
     from dlstl.api.load import load
     from dlstl.api.report import report
+    from dlstl.api.review import review
     from dlstl.api.transduce import transduce
     from dlstl.processes import together
 
@@ -34,6 +35,7 @@ _HOMES = {
     "evaluate": "api.evaluate",
     "export": "api.export",
     "report": "api.report",
+    "review": "api.review",
     "together": "processes",
     "transduce": "api.transduce",
 }
@@ -52,6 +54,7 @@ __all__ = [
     "load",
     "pretrain",
     "report",
+    "review",
     "search",
     "together",
     "transduce",

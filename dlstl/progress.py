@@ -40,3 +40,22 @@ def bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[int],
         task = bars.add_task(description, total=total, completed=done)
         stack.callback(bars.remove_task, task)
         yield lambda amount: bars.advance(task, amount)
+
+
+def round_done(stage: str, number: int, total: int, figures: str) -> None:
+    """On a terminal the stage's bar counts the rounds. Elsewhere each gets a line, for a log to keep."""
+    bars = _bars()
+    on_bar = bool(bars.tasks) and not bars.disable
+    if on_bar:
+        bars.update(bars.task_ids[0], description=f"{stage.capitalize()}, {number} of {total} rounds")
+    log.log(logging.DEBUG if on_bar else logging.INFO, "%s %d/%d: %s", stage, number, total, figures)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Drop notices, for work that repeats what has been said."""
+    silenced, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = silenced

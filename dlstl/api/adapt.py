@@ -18,7 +18,7 @@ from dlstl.pipeline.configure import Overrides, as_begun
 from dlstl.pipeline.fingerprints import default_folder, describe_data
 from dlstl.pipeline.job import Job, Sets, plan
 from dlstl.pipeline.outcome import predictions, score
-from dlstl.pipeline.report_sample import report_sample
+from dlstl.pipeline.report_sample import report_sample, with_new_names
 from dlstl.pipeline.row_files import names_have_changed, write_row_files
 from dlstl.pipeline.stages import (
     adapted_model,
@@ -31,7 +31,7 @@ from dlstl.progress import log
 from dlstl.recipes import load
 from dlstl.runs.folder import FORMAT, Record, Run
 from dlstl.runs.results import Result
-from dlstl.runs.sample import write_sample
+from dlstl.runs.sample import read_sample, write_sample
 
 
 def adapt(
@@ -179,8 +179,9 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
     signs = rounds[-1]["signs"] if rounds else {}
     scores = score(after, job.scored, job.search)
     baseline = score(before, job.scored, job.search) if pretrains and adapts else None
-    write_row_files(run, job, predictions(after, job, signs) if adapts and job.config.predictions else None)
-    write_sample(run.sample_file, report_sample(before, after, job))
+    table = predictions(after, job, signs) if adapts and job.config.predictions else None
+    write_row_files(run, job, table)
+    write_sample(run.sample_file, report_sample(before, after, job, table))
     result = Result(
         run=None,
         task=job.config.task,
@@ -203,7 +204,9 @@ def _carry_out(job: Job, run: Run, start: Model | None, started: float, *, adapt
 def _rename(job: Job, run: Run) -> None:
     log.info("Its images have moved or been renamed, so the files that name them are written again")
     predictor, signs = Predictor(load_model(run.model_file), job.device), run.results().get("signs", {})
-    write_row_files(run, job, predictions(predictor, job, signs) if run.predictions_file.exists() else None)
+    table = predictions(predictor, job, signs) if run.predictions_file.exists() else None
+    write_sample(run.sample_file, with_new_names(read_sample(run.sample_file), job, table))
+    write_row_files(run, job, table)
 
 
 def _was_adapted(run: DataSpec | None) -> bool:

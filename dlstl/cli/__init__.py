@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from dlstl.cli import adapt, cache, data, embed, evaluate, export, pretrain, report, search, transduce
+from dlstl.cli import adapt, cache, data, embed, evaluate, export, pretrain, report, review, search, transduce
 from dlstl.cli.printing import print_notice, show_notices
 from dlstl.errors import InputError, RunError
 
@@ -40,7 +40,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Try it: dlstl adapt --source printed --target handwritten",
 )
-for module in (adapt, pretrain, transduce, evaluate, report, embed, search, export, data, cache):
+for module in (adapt, pretrain, transduce, review, evaluate, report, embed, search, export, data, cache):
     app.command(module.__name__.rpartition(".")[2], cls=_Command, epilog=f"Example: {module.EXAMPLE}")(module.command)
 
 

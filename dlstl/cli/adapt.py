@@ -58,7 +58,7 @@ def command(
         "data_root": data_root,
     }
     if repeats == 1:
-        print_result(dlstl.adapt(source, target, **options), as_json)
+        print_result(dlstl.adapt(source, target, **options), as_json, trained=True)
         return
     report = dlstl.report([str(result.run) for result in dlstl.adapt_repeatedly(source, target, repeats, **options)])
     if as_json:

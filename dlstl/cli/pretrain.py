@@ -35,4 +35,4 @@ def command(
         device=device,
         data_root=data_root,
     )
-    print_result(result, as_json)
+    print_result(result, as_json, trained=True)

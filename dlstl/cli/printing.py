@@ -65,10 +65,11 @@ def print_table(
     print_text(terminal_table(header, rows, title, notes, styled=sys.stdout.isatty()))
 
 
-def print_result(result: "Result", as_json: bool) -> None:
-    from dlstl.reporting.summary import result_table
+def print_result(result: "Result", as_json: bool, *, trained: bool = False) -> None:
+    """A run that was just `trained` also says what it made of the target, and what to run next."""
+    from dlstl.reporting.summary import result_table, run_table
 
     if as_json:
         print_json(result.to_dict())
     else:
-        print_table(*result_table(result))
+        print_table(*(run_table if trained else result_table)(result))

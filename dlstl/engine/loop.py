@@ -17,7 +17,7 @@ from dlstl.errors import RunError
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import looks_healthy
 from dlstl.models.memory import when_out_of_memory
-from dlstl.progress import bar, log
+from dlstl.progress import bar, log, round_done
 from dlstl.runs.folder import Record
 
 
@@ -39,7 +39,7 @@ def train(method: Method, file: Path, on_round: Callable[[list[Record]], None]) 
                 rounds.append(entry := _round(method, stepper, checkpoint, rounds, advance))
             checkpoint.save_round(rounds)
             on_round(rounds)
-            log.info("%s %d/%d: %s", method.stage, len(rounds), total, _summary(entry["signs"] | entry["losses"]))
+            round_done(method.stage, len(rounds), total, _summary(entry["signs"] | entry["losses"]))
     if cause := _last_signs(rounds).get("collapsed"):
         log.warning("Adaptation collapsed: %s", cause)
     method.finish(np.random.default_rng(method.seed))

@@ -1,15 +1,17 @@
 """A run's figures. Each takes plain arrays, and draws text as text, never as mathematics."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from dlstl.reporting.summary import COUNTS, SIGNS
 from dlstl.runs.folder import Record
 from dlstl.runs.sample import Sample
 
@@ -26,6 +28,19 @@ STYLE = {
     "pdf.fonttype": 42,
 }
 _WIDTH = 9.0  # inches
+_SIGNS = {
+    "changed": "Pseudo-labels changed",
+    "rejected": "Left out of training",
+    "cut": "Graph edges between labels",
+    "largest_class": "Largest class",
+    "classes": "Classes in use",
+    "outliers": "Outliers",
+    "clusters": "Clusters",
+    "cameras_per_cluster": "Cameras in a cluster",
+}
+_COUNTS = ("classes", "clusters", "cameras_per_cluster")  # the other signs are shares
+_MOST_COLOURS, _OTHER = 18, "#c4c9d1"
+_MARKERS = {"source": "o", "target": "^"}
 
 
 def _panels(count: int, height: float, across: int = 3, width: float = _WIDTH) -> tuple[Figure, list[Axes]]:
@@ -39,17 +54,19 @@ def _short(text: str, most: int = 18) -> str:
     return text if len(text) <= most else text[: most - 1] + "…"
 
 
-def curves(rounds: list[Record]) -> Figure:
-    """Each label-free sign, and each stage's losses, round by round."""
-    signs = [key for key in SIGNS if any(key in entry["signs"] for entry in rounds)]
-    stages = list(dict.fromkeys(entry["stage"] for entry in rounds))
+def curves(rounds: list[Record]) -> Figure | None:
+    """Each label-free sign, and each stage's losses, round by round; or None if there are neither."""
+    signs = [key for key in _SIGNS if any(key in entry["signs"] for entry in rounds)]
+    stages = list(dict.fromkeys(entry["stage"] for entry in rounds if entry["losses"]))
+    if not (signs or stages):
+        return None
     figure, panels = _panels(len(signs) + len(stages), 2.1)
     for key, axes in zip(signs, panels, strict=False):
         axes.plot(
             *zip(*((e["round"], e["signs"][key]) for e in rounds if key in e["signs"]), strict=True), ".-", c=BLUE
         )
-        axes.set(title=SIGNS[key], ylim=(0, axes.get_ylim()[1] * 1.05))
-        if key not in COUNTS:
+        axes.set(title=_SIGNS[key], ylim=(0, axes.get_ylim()[1] * 1.05))
+        if key not in _COUNTS:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
     for stage, axes in zip(stages, panels[len(signs) :], strict=True):
         entries = [entry for entry in rounds if entry["stage"] == stage]
@@ -63,33 +80,56 @@ def curves(rounds: list[Record]) -> Figure:
     return figure
 
 
-def tsne(sample: Sample, moments: Sequence[str]) -> Figure:
-    """Both domains in one map: by domain above, and by label below."""
+def tsne(sample: Sample, moments: Sequence[str], target_labels: np.ndarray) -> Figure:
+    """Both domains in one map, coloured by domain and by label. With no source, the target alone, by label."""
     from sklearn.manifold import TSNE
 
-    count = len(sample["source_labels"])
-    names = np.concatenate([sample["source_labels"], sample["target_labels"]])
-    distinct, codes = np.unique(names, return_inverse=True)
-    colours = colormaps["tab10" if len(distinct) <= 10 else "tab20"](codes % (10 if len(distinct) <= 10 else 20))
-    colours[names == ""] = (0.7, 0.7, 0.7, 1)
-    figure, panels = _panels(2 * len(moments), 3.6, len(moments), _WIDTH * len(moments) / 2)
-    for moment, by_domain, by_label in zip(moments, panels, panels[len(moments) :], strict=False):
-        features = np.concatenate([sample[f"source_{moment}"], sample[f"target_{moment}"]]).astype(np.float32)
+    labels = {"source": sample["source_labels"]} if "source_labels" in sample else {}
+    labels["target"] = target_labels
+    names = np.concatenate(list(labels.values()))
+    sides = np.repeat(list(labels), [len(each) for each in labels.values()])
+    ways = ("domain", "label") if len(labels) > 1 else ("label",)
+    palette = _palette(names)
+    colours = {
+        "domain": to_rgba_array(np.where(sides == "source", BLUE, ORANGE)),
+        "label": to_rgba_array([palette.get(name, _OTHER) for name in names]),
+    }
+    count = len(ways) * len(moments)
+    figure, panels = _panels(count, 3.9, 2, _WIDTH if count > 1 else 6)
+    for column, moment in enumerate(moments):
+        features = np.concatenate([sample[f"{side}_{moment}"] for side in labels]).astype(np.float32)
         mapper = TSNE(perplexity=min(30, (len(features) - 1) / 3), max_iter=500, init="random", random_state=0)
         points = mapper.fit_transform(features)
-        for side, rows, colour, marker in (
-            ("source", slice(count), BLUE, "o"),
-            ("target", slice(count, None), ORANGE, "^"),
-        ):
-            by_domain.scatter(
-                points[rows, 0], points[rows, 1], s=10, c=colour, marker=marker, alpha=0.65, lw=0, label=side
-            )
-            by_label.scatter(points[rows, 0], points[rows, 1], s=10, c=colours[rows], marker=marker, alpha=0.8, lw=0)
-        for axes, by in ((by_domain, "domain"), (by_label, "label")):
-            axes.set(title=f"{moment.capitalize()}, by {by}" if len(moments) > 1 else f"By {by}", xticks=[], yticks=[])
+        for way, axes in zip(ways, panels[column :: len(moments)], strict=True):
+            for side in labels:
+                rows = sides == side
+                axes.scatter(*points[rows].T, s=14, c=colours[way][rows], marker=_MARKERS[side], alpha=0.75, lw=0)
+            title = f"{moment.capitalize()}, by {way}" if len(moments) > 1 else f"By {way}"
+            axes.set(title=title, xticks=[], yticks=[])
             axes.spines[:].set(visible=True, color="#dde1e7")
-    panels[0].legend(markerscale=2)
+    if len(labels) > 1:
+        keys = [_key(BLUE, _MARKERS["source"]), _key(ORANGE, _MARKERS["target"])]
+        figure.legend(keys, list(labels), loc="outside upper right", ncols=2)
+    if set(names) - set(palette):
+        palette[_rest_of(set(names) - set(palette))] = _OTHER
+    keys = [_key(colour, "s") for colour in palette.values()]
+    figure.legend(keys, [*map(_short, palette)], loc="outside lower center", ncols=6 if count > 1 else 4)
     return figure
+
+
+def _palette(names: np.ndarray) -> dict[str, str]:
+    """A colour for each of the commonest names. Grey is kept for the rest."""
+    commonest = [name for name, _ in Counter(names[names != ""].tolist()).most_common(_MOST_COLOURS)]
+    shades = [to_hex(colormaps["tab20"](at)) for light in (0, 1) for at in range(light, 20, 2) if at // 2 != 7]
+    return dict(zip(sorted(commonest), shades, strict=False))
+
+
+def _rest_of(names: set[str]) -> str:
+    return "(no label)" if names == {""} else "(the rest)"
+
+
+def _key(colour: str, marker: str) -> Line2D:
+    return Line2D([], [], color=colour, marker=marker, linestyle="")
 
 
 def confusion(matrix: np.ndarray, classes: Sequence[str]) -> Figure:

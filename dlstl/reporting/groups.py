@@ -43,6 +43,7 @@ class Group:
     differs: dict[str, Any]  # from other groups that agree in all of the above
     metrics: dict[str, Estimate]
     source_only: dict[str, Estimate]
+    baseline: dict[str, Estimate]  # of the untrained encoder
     published: dict[str, Any] | None
     seconds: float  # the mean of a run
 
@@ -63,7 +64,8 @@ def _settings(description: Record, result: Result) -> Record:
     settings, data = flattened(description["config"]), description["data"]
     settings |= {"source": result.source, "target": result.target, "split": result.split}
     if not any(side in f"{result.source} {result.target}" for side in (":source", ":target")):
-        settings |= {"source data": data["source"]["fingerprint"][:8], "target data": data["target"]["content"][:8]}
+        source = (data.get("source") or {}).get("fingerprint", "")
+        settings |= {"source data": source[:8], "target data": data["target"]["content"][:8]}
     if not settings["shots"]:
         settings["given labels"] = data["target"]["given"] and data["target"]["fingerprint"][:8]
     start = data.get("starting run's") or data.get("backbone's", {})
@@ -80,7 +82,7 @@ def _group(settings: Record, results: list[Result], everyone: list[Record]) -> G
     remarks = " (smoke)" * settings["smoke"] + f" ({collapsed} collapsed)" * bool(collapsed)
     return Group(
         runs=[str(result.run) for result in results],
-        source=settings["source"],
+        source=settings["source"] or "",
         target=settings["target"],
         task=settings["task"],
         split=settings["split"],
@@ -89,6 +91,7 @@ def _group(settings: Record, results: list[Result], everyone: list[Record]) -> G
         differs=differs,
         metrics=_estimates([result.metrics for result in results]),
         source_only=_estimates([result.source_only for result in results]),
+        baseline=_estimates([result.baseline for result in results]),
         published=_published_for(settings),
         seconds=statistics.fmean(result.seconds or 0 for result in results),
     )
@@ -96,7 +99,8 @@ def _group(settings: Record, results: list[Result], everyone: list[Record]) -> G
 
 def _estimates(scores: list[dict[str, float] | None]) -> dict[str, Estimate]:
     known = [each for each in scores if each]
-    return {key: Estimate.of([each[key] for each in known]) for key in known[0]} if known else {}
+    keys = dict.fromkeys(key for each in known for key in each)
+    return {key: Estimate.of([each[key] for each in known if key in each]) for key in keys}
 
 
 @cache

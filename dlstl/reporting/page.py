@@ -8,31 +8,33 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
-from jinja2 import Environment, PackageLoader
 from matplotlib.figure import Figure
 
 from dlstl.recipes.load import flattened
+from dlstl.reporting import summary
+from dlstl.reporting.counts import Counts, counts_of
 from dlstl.reporting.figures import STYLE
 from dlstl.reporting.formats import Cells
+from dlstl.reporting.galleries import title_of
 from dlstl.reporting.groups import Group
+from dlstl.reporting.next_steps import next_steps
 from dlstl.reporting.sections import sections
-from dlstl.reporting.summary import METRICS, result_table
+from dlstl.reporting.templates import TEMPLATES
 from dlstl.runs.atomic import write
 from dlstl.runs.folder import Record, Run
 from dlstl.runs.results import Result
+from dlstl.runs.sample import album_of, read_sample
 
 _MOST_IN_DETAIL = 8  # groups; the table above them lists every one
+_MOST_BARS = 200
 _DPI = 150
 
 
 def page(groups: Sequence[Group], header: Sequence[str], rows: Cells) -> str:
-    templates = Environment(
-        loader=PackageLoader("dlstl.reporting", ""), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
     with _drawing():
         runs = [_in_detail(group, groups) for group in groups[:_MOST_IN_DETAIL]]
     several = len(groups) > 1 or len(groups[0].runs) > 1
-    return templates.get_template("page.html").render(
+    return TEMPLATES.get_template("report.html").render(
         header=header, rows=rows, runs=runs, several=several, left_out=len(groups) - len(runs)
     )
 
@@ -74,15 +76,29 @@ def _source_regs(group: Group, groups: Sequence[Group]) -> Run | None:
 
 def _in_detail(group: Group, groups: Sequence[Group]) -> Record:
     run = Run(group.runs[0])
-    result, description = Result.from_dict(run.results(), run.folder.resolve().name), run.description()
-    metrics, before = result.metrics or {}, result.source_only if result.method != "source-only" else None
-    _, sign_rows, _, notes = result_table(result)
+    result, description = Result.from_dict(run.results(), group.runs[0]), run.description()
+    counts, album, identities = counts_of(run), album_of(read_sample(run.sample_file)), result.task == "retrieve"
+    for gallery in album.get("galleries", []):
+        gallery["title"] = title_of(gallery["kind"], gallery["name"], identities=identities)
+    headline = next((key for key in ("accuracy", "r1") if key in (result.metrics or {})), None)
     return {
         "group": group,
-        "seconds": result.seconds,
-        "scores": [(name, metrics[key], before and before[key]) for key, name in METRICS.items() if key in metrics],
-        "signs": [] if metrics else sign_rows,
-        "notes": notes,
+        "title": summary.sets_of(result.source, result.target),
+        "result": result,
+        "identities": identities,
+        "warnings": summary.warnings_of(result),
+        "lines": [
+            *([summary.count_line(counts, identities=identities)] if counts else []),
+            *summary.accuracy_lines(result),
+        ],
+        "remarks": summary.remarks(result),
+        "headline": headline,
+        "earlier": summary.earlier_scores(result),
+        "scores": summary.score_cells(result) if result.metrics else None,
+        "counts": counts,
+        "bars": _bars(counts)[:_MOST_BARS] if counts and not identities else [],
+        "album": album,
+        "steps": next_steps(result, new_groups=bool(counts and counts.groups)),
         "classes": _by_class(result.details),
         "sections": [
             (section, base64.b64encode(_saved(section.figure, "webp", _DPI)).decode())
@@ -91,6 +107,14 @@ def _in_detail(group: Group, groups: Sequence[Group]) -> Record:
         "hardware": description["hardware"],
         "settings": flattened({**description["config"], "versions": description["versions"]}),
     }
+
+
+def _bars(counts: Counts) -> list[tuple[str, str, int]]:
+    """The kind, name and size of each part of the target, largest first."""
+    bars = [("label", name, count) for name, count in counts.labels.items()]
+    bars += [("group", name, count) for name, count in counts.groups.items()]
+    bars += [("doubtful", "Doubtful", counts.doubtful), ("unreadable", "Unreadable", counts.unreadable)]
+    return sorted((bar for bar in bars if bar[2]), key=lambda bar: -bar[2])
 
 
 def _by_class(details: Record) -> list[tuple[str, int, float | None]]:

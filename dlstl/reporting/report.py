@@ -7,11 +7,11 @@ from typing import Any
 from dlstl.errors import InputError, suggestion
 from dlstl.reporting.formats import latex_table, markdown_table, terminal_table
 from dlstl.reporting.groups import Estimate, Group
-from dlstl.reporting.summary import METRICS
+from dlstl.reporting.summary import METRICS, sets_of
 from dlstl.runs.spreadsheet import as_csv
 
 FORMATS = {".txt": "table", ".md": "md", ".csv": "csv", ".json": "json", ".tex": "latex", ".html": "html"}
-_HEADLINE = ("accuracy", "r1", "map")
+_HEADLINE = ("accuracy", "h_score", "r1", "map")
 
 
 def checked_format(name: str) -> str:
@@ -48,11 +48,12 @@ class Report:
         """The header and rows for a reader: mean ± standard error, without the columns that are empty."""
         rows = [
             {
-                "Data": " → ".join(dict.fromkeys([group.source, group.target])),
+                "Data": sets_of(group.source, group.target),
                 "Method": group.method,
                 "Backbone": group.backbone,
                 "Differs in": _differences(group),
                 "Runs": str(len(group.runs)),
+                "Untrained": _headline(group.baseline),
                 "Source only": _headline(group.source_only) if group.method != "source-only" else "",
                 **{METRICS[key]: str(group.metrics.get(key, "")) for key in _HEADLINE},
                 "Published": f"{_headline(group.published['metrics'])} ({group.published['net']})"
@@ -71,6 +72,7 @@ class Report:
         words = ("source", "target", "task", "split", "method", "backbone")
         header = [*words, "differs", "runs"]
         header += [name for key in keys for name in (key, f"{key}_error", f"source_only_{key}", f"published_{key}")]
+        header += [f"baseline_{key}" for key in keys]
         rows = []
         for group in self.groups:
             row = [*(getattr(group, word) for word in words), _differences(group), len(group.runs)]
@@ -79,7 +81,7 @@ class Report:
                 numbers = [ours and ours.mean, ours and ours.standard_error, before and before.mean]
                 numbers.append(group.published["metrics"].get(key) if group.published else None)
                 row += [round(number, 4) if isinstance(number, float) else None for number in numbers]
-            rows.append(row)
+            rows.append(row + [round(group.baseline[key].mean, 4) if key in group.baseline else None for key in keys])
         return as_csv(header, rows)
 
 

@@ -23,18 +23,7 @@ def sections(run: Run, source_regs: Run | None = None) -> Iterator[Section]:
     """`source_regs` is a run of that CFSM variant on the same data, for the middle one of the paper's histograms."""
     results, sample, rounds = run.results(), read_sample(run.sample_file), run.log()
     details, adapted = results["details"], results["method"] != "source-only"
-    yield Section(
-        "tsne",
-        "The two domains",
-        "A t-SNE map of a sample of each: circles are source images, and triangles target images. With shared classes, "
-        "the domains should come to overlap. With new ones, the target should form tight clusters of its own.",
-        figures.tsne(sample, ("before", "after") if adapted else ("after",)),
-    )
-    if rounds:
-        caption = (
-            "None of these uses a target label. A healthy run settles: fewer labels change, and fewer are left out."
-        )
-        yield Section("rounds", "Round by round", caption, figures.curves(rounds))
+    yield _map(sample, adapted)
     if "confusion" in details:
         matrix = figures.confusion(np.array(details["confusion"]), details["classes"])
         yield Section("confusion", "Confusion matrix", "Scored images, by their true and predicted class.", matrix)
@@ -50,6 +39,23 @@ def sections(run: Run, source_regs: Run | None = None) -> Iterator[Section]:
         yield Section("factors", "Factors", caption, figures.factor_histograms(factors))
     if "target_images" in sample:
         yield from _picture_sections(sample)
+    if curves := figures.curves(rounds):
+        caption = "None of these uses a target label. In a healthy run, fewer labels change with each round."
+        yield Section("rounds", "Round by round", caption, curves)
+
+
+def _map(sample: Sample, adapted: bool) -> Section:
+    predicted = "target_predicted" in sample and not (sample["target_labels"] != "").any()
+    labels = sample["target_predicted" if predicted else "target_labels"]
+    changed = adapted and not np.array_equal(sample["target_before"], sample["target_after"])
+    caption = "Each point is an image, and alike images lie together (t-SNE of a sample)."
+    if "source_labels" in sample:
+        caption += (
+            " Where the classes are shared, source and target should overlap. New ones form clusters of their own."
+        )
+    caption += " The target is coloured by its predicted labels." * predicted
+    figure = figures.tsne(sample, ("before", "after") if changed else ("after",), labels)
+    return Section("tsne", "A map of the images", caption, figure)
 
 
 def _picture_sections(sample: Sample) -> Iterator[Section]:
@@ -61,13 +67,16 @@ def _picture_sections(sample: Sample) -> Iterator[Section]:
             "Random queries, each with its first matches. A solid green frame is right, and a dashed red one wrong."
         )
         yield Section("matches", "Ranked matches", caption, sheet)
-    caption = (
-        "Target images in the top row. Below each, the nearest images in a sample of the source, with their labels."
-    )
-    yield Section("nearest", "Nearest source images", caption, _nearest_source(sample))
-    if "target_factors_after" in sample:
+    if "source_images" in sample:
+        caption = "Target images in the top row. Below each, the nearest in a sample of the source, with their labels."
+        yield Section("nearest", "Nearest source images", caption, _nearest_source(sample))
+    if "source_factors_after" in sample:
         caption = "A row for each factor that varies most: its strongest source images, then target images."
         yield Section("strongest", "What the factors respond to", caption, _strongest(sample))
+    yield _least_certain(sample)
+
+
+def _least_certain(sample: Sample) -> Section:
     count = len(sample["unsure_images"])
     shape = (2, count // 2) if count > 12 else (1, count)
     notes = np.char.strip(
@@ -82,7 +91,7 @@ def _picture_sections(sample: Sample) -> Iterator[Section]:
     caption = (
         f"The target images that the model is least sure of, with their {sureness}. Look here for junk and surprises."
     )
-    yield Section("unsure", "Least certain images", caption, figures.pictures(images, notes))
+    return Section("unsure", "Least certain images", caption, figures.pictures(images, notes))
 
 
 def _nearest_source(sample: Sample) -> Figure:

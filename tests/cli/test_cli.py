@@ -65,9 +65,10 @@ def test_a_flat_target_gets_predictions_and_no_scores(digits, cli):
         Path("flat").mkdir(exist_ok=True)
         Path(f"flat/{number}.png").write_bytes(file.read_bytes())
     code, out, err = cli(f"adapt --source {digits[0]} --target flat --task classify --out r {QUICK_FLAGS}")
-    assert (code, "unavailable" in out, "Labels changed" in out, "\x1b" in out + err) == (0, True, True, False)
+    assert (code, "unavailable" in out, "72 images: " in out, "\x1b" in out + err) == (0, True, True, False)
     assert len(Path("r/predictions.csv").read_text().splitlines()) == 1 + 72
-    assert "Least certain" in cli("report r --format html")[1]
+    assert out.splitlines()[-1].startswith("Next: dlstl review r --target flat")
+    assert "Images of each class" in cli("report r --format html")[1]
 
 
 def test_a_recipe_file_as_windows_saves_it(cli):

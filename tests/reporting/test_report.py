@@ -1,10 +1,7 @@
 import csv
 import io
 import json
-import os
-import re
 import shutil
-import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -85,22 +82,19 @@ def html(awkward):
 def test_the_page_holds_everything_and_users_text_stays_text(html):
     page = Page(html)
     assert {*AWKWARD, "Confusion matrix", "Factors", "What the factors respond to", "Round by round"} <= set(page.texts)
-    assert len(page.sources) == 7
+    assert {"Images of each class", "Classes", "Likely mistakes in the source's labels"} <= set(page.texts)
+    assert [text for text in page.texts if text in ("What to run next", "Round by round")][-1] == "Round by round"
+    assert sum(source.startswith("data:image/webp") for source in page.sources) == 6
     assert all(source.startswith("data:image/") for source in page.sources)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on the PATH")
-def test_a_browser_shows_every_figure_and_no_sideways_scroll(html):
-    probe = """<script>onload = () => document.title = JSON.stringify([
-        [...document.images].filter(image => image.naturalWidth > 100).length,
-        document.documentElement.scrollWidth <= innerWidth, document.querySelectorAll("h1 b, td b").length])</script>"""
-    Path("page.html").write_text(re.sub("<meta http-equiv.*", "", html) + probe, encoding="utf-8")
-    flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --user-data-dir=profile --window-size=500,900 --dump-dom"
-    flags += " --no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    command = ["chromium", *flags.split(), Path("page.html").resolve().as_uri()]
-    dom = subprocess.run(command, capture_output=True, text=True, check=True, timeout=120).stdout
-    assert "<title>[7,true,0]</title>" in dom
+def test_a_browser_shows_every_picture_and_no_sideways_scroll(html, visit):
+    Path("page.html").write_text(html, encoding="utf-8")
+    page = visit("page.html", width=390)
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert (sum(width > 100 for width in widths), min(widths)) == (6, 8)
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("h1 b, h3 b, td b, code b").count() == 0
 
 
 def test_a_retrieval_runs_figures_are_saved():
