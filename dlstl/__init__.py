@@ -64,6 +64,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'dlstl' has no attribute {name!r}")
+    import_module("dlstl.cache_home").cache_home()  # before the libraries that cache are loaded
     return getattr(import_module(f"dlstl.{_HOMES[name]}"), name)
 
 

@@ -10,7 +10,7 @@ from dlstl.data.embeddings import write_embeddings
 from dlstl.data.read import DataSpec, read
 from dlstl.errors import InputError
 from dlstl.graph.features import unit
-from dlstl.graph.knn import nearest
+from dlstl.graph.other_files import nearest_other_files
 from dlstl.inference.features import Features, config_of
 from dlstl.runs.atomic import checked_output
 from dlstl.runs.spreadsheet import as_csv
@@ -77,16 +77,13 @@ def search(
     base = read(gallery, data_root, seed).split(gallery_split or split)
     features = Features.choose(run, backbone, device, queries, base)
     files, base_files = RetrievalSplit(queries, base).codes("path")
-    copies = int(np.bincount(base_files[np.isin(base_files, files) & (base_files >= 0)]).max(initial=0))
     asking, asked = map(unit, features.of_both(queries, base))
-    near = nearest(asking, asked, k=top + copies, device=features.device)
-    usable = (base_files[near.indices] != files[:, None]) | (files[:, None] < 0)
-    ranks = usable.cumsum(1)
-    rows, columns = np.nonzero(usable & (ranks <= top))
+    found, similarities = nearest_other_files(asking, asked, files, base_files, top, features.device)
+    rows, columns = np.nonzero(found >= 0)
     table = {
         "query": queries.column("path")[rows],
-        "rank": ranks[rows, columns],
-        "match": base.column("path")[near.indices[rows, columns]],
-        "score": near.similarities[rows, columns].astype(float).round(6),
+        "rank": columns + 1,
+        "match": base.column("path")[found[rows, columns]],
+        "score": similarities[rows, columns].astype(float).round(6),
     }
     return Matches(pd.DataFrame(table))

@@ -36,7 +36,7 @@ class Exported:
 
 
 def export(run: DataSpec, out: DataSpec) -> Exported:
-    """Write the run's model as ONNX, for any batch and image size. Class names go into its metadata."""
+    """Write the run's model as ONNX, for any batch and image size. Its metadata hold the classes and pixel scale."""
     if not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise InputError("export needs the onnx extra: pip install onnx onnxscript onnxruntime")
     file, folder = checked_output(Path(out), ".onnx"), Run.finished(run)
@@ -75,6 +75,7 @@ def _as_onnx(model: Model, examples: np.ndarray, name: str, outputs: list[str]) 
             raise RunError(f"torch cannot export {model.spec.net.backbone}: {str(error).splitlines()[0]}") from None
     assert program is not None
     program.model.metadata_props["classes"] = json.dumps(model.spec.classes, ensure_ascii=False)
+    program.model.metadata_props["scale"] = json.dumps(model.spec.scales[0] if model.spec.scales else None)
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which name paths on the user's machine
     return program.model_proto.SerializeToString()

@@ -2,12 +2,14 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator, Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 
-from dlstl.blocks import map_blocks
+from dlstl.blocks import blocks, map_blocks
 from dlstl.data import store
 from dlstl.data.decode import Size, decode
 from dlstl.data.table import Data, file_and_box
@@ -89,13 +91,27 @@ def load_inputs(data: Data, size: Size) -> np.ndarray:
     file = store.cache_folder("images") / f"{digest_of(version('dlstl'), size, content_keys(data))}.bin"
 
     def fill() -> None:
-        if not (file.exists() and file.stat().st_size == np.prod(shape)):
+        if not _is_whole(file, int(np.prod(shape))):
+            checksum = 0
             with atomic(file) as stream, bar(f"Reading {data.name}", len(data)) as advance:
                 for pixels in decoded(data, size):
                     stream.write(pixels.data)
+                    checksum = zlib.crc32(pixels.data, checksum)
                     advance(len(pixels))
+                stream.write(checksum.to_bytes(4))
         os.utime(file)
 
     with locked(file.with_suffix(".lock")):
         by_leader(fill)
         return np.memmap(file, dtype=np.uint8, mode="r", shape=shape)
+
+
+def _is_whole(file: Path, size: int) -> bool:
+    """Whether it holds `size` bytes, and then their checksum."""
+    if not (file.exists() and file.stat().st_size == size + 4):
+        return False
+    checksum = 0
+    with file.open("rb") as stream:
+        for part in blocks(size, 2**24):
+            checksum = zlib.crc32(stream.read(part.stop - part.start), checksum)
+        return stream.read() == checksum.to_bytes(4)

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
-
+from dlstl.cache_home import cache_home, is_writable
 from dlstl.errors import InputError
 from dlstl.processes import leads
 
@@ -23,7 +22,9 @@ _KINDS = ("images", "embeddings", "pretrained", "archives")
 
 
 def cache_folder(kind: str = "") -> Path:
-    folder = Path(os.environ.get("DLSTL_CACHE") or user_cache_path("dlstl")).expanduser() / kind
+    folder = Path(os.path.expanduser(os.environ.get("DLSTL_CACHE") or cache_home())) / kind  # noqa: PTH111
+    if not is_writable(folder.absolute()):
+        raise InputError(f"The cache {folder} cannot be written to. Set DLSTL_CACHE to a folder that can.")
     folder.mkdir(parents=True, exist_ok=True)
     return folder
 

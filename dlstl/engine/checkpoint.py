@@ -100,6 +100,7 @@ class Checkpoint:
 
 def _read(file: Path) -> tuple[dict[str, Tensors], Record]:
     tensors, notes = load_tensors(file)
+    tensors = {key: tensor.clone() for key, tensor in tensors.items()}  # Windows cannot replace a file that is mapped
     parts: dict[str, Tensors] = {}
     for key, tensor in tensors.items():
         part, _, name = key.partition("/")

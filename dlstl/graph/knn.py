@@ -9,11 +9,14 @@ from dlstl.array_checks import checked_matrix, checked_pair
 from dlstl.errors import InputError
 from dlstl.graph import gpu
 from dlstl.graph.approximate import search_inverted_file
+from dlstl.graph.copies import identical, with_copies
 from dlstl.graph.exact import Found, bfloat16_pays, search_bfloat16, search_float32
 
 log = logging.getLogger("dlstl")
 
 EXACT_PAIRS = 150_000**2
+CROWD = 10_000  # rows; among fewer, identical ones cost little
+_SAMPLE = 2000
 GPU_WORK = 1e9  # fewer multiplications take a CPU milliseconds, too little to set a card up for
 
 
@@ -49,7 +52,7 @@ def nearest(
     k = min(k, len(base) - own)
     if k == 0:
         return Neighbours(np.empty((len(queries), 0), np.int32), np.empty((len(queries), 0), np.float32), "exact")
-    (indices, similarities), search = _search(queries, base, k + own, device, exact_pairs)
+    (indices, similarities), search = _search_distinct(queries, base, k + own, device, exact_pairs)
     if not np.isfinite(similarities).all():
         raise InputError("The inner products overflow float32. Scale the rows to length one first.")
     if own:
@@ -65,6 +68,18 @@ def check_graph(neighbours: Neighbours, rows: int) -> None:
     indices = neighbours.indices
     if len(indices) != rows or indices.min(initial=0) < 0 or indices.max(initial=0) >= rows:
         raise InputError(f"Expected the neighbours of these {rows} rows among themselves: nearest(features, k=...).")
+
+
+def _search_distinct(queries: np.ndarray, base: np.ndarray, k: int, device: str, pairs: float) -> tuple[Found, str]:
+    """Identical rows would crowd one cell or one shortlist, so where a sample shows many, each is searched once."""
+    sample = base[:: max(1, len(base) // _SAMPLE)]
+    if len(base) < CROWD or len(sample) - len(identical(sample)[0]) <= _SAMPLE / 100:
+        return _search(queries, base, k, device, pairs)
+    first, places = identical(base)
+    distinct = base[first]
+    found, search = _search(distinct if queries is base else queries, distinct, min(k, len(first)), device, pairs)
+    indices, similarities = with_copies(found, places, k)
+    return ((indices[places], similarities[places]) if queries is base else (indices, similarities)), search
 
 
 def _search(queries: np.ndarray, base: np.ndarray, k: int, device: str, exact_pairs: float) -> tuple[Found, str]:

@@ -23,6 +23,7 @@ from dlstl.inference.predictions import Decisions, decide
 from dlstl.models.files import load_model, weights_digest
 from dlstl.models.inference import checked_pass, full_precision, predict, update_bn_stats
 from dlstl.models.model import Model
+from dlstl.models.sizes import suitable_size
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.models.spec import Spec
 from dlstl.pseudo_labels.top_classes import TopClasses
@@ -53,7 +54,8 @@ class Predictor:
         if name in (*SMALL_NETS, "none"):
             raise InputError(f"The net {name} has no weights until it is trained. Give a RUN, or a timm backbone.")
         _check_kind(images, None)
-        net = Net(backbone=name, size=(224, 112) if is_tall(typical_size(images)) else (224, 224), neck=False)
+        size = suitable_size(name, (224, 112) if is_tall(typical_size(images)) else (224, 224))
+        net = Net(backbone=name, size=size, neck=False)
         return cls(Model(Spec(task="retrieve", net=net), pretrained=True), choose_device(device))
 
     @cached_property

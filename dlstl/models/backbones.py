@@ -13,6 +13,7 @@ from dlstl.errors import InputError, suggestion
 from dlstl.models import siglip
 from dlstl.models.downloads import download
 from dlstl.models.small_nets import SMALL_NETS
+from dlstl.models.weights import load_whole
 from dlstl.recipes.settings import Net
 
 
@@ -105,18 +106,16 @@ def _create(net: Net, pretrained: bool) -> tuple[nn.Module, dict]:
     check_backbone(net.backbone)
     is_siglip = net.backbone == siglip.NAME
     name = siglip.IMAGE_TOWER if is_siglip else net.backbone
-    options: dict = {"num_classes": 0, "pretrained": pretrained and not is_siglip}
-    if pretrained and net.weights:
-        if not (net.weights.endswith(".safetensors") and Path(net.weights).is_file()):
-            raise InputError(f"model.weights: {net.weights} is not a .safetensors file.")
-        options["pretrained_cfg_overlay"] = {"file": net.weights, "custom_load": False}
+    options: dict = {"num_classes": 0, "pretrained": pretrained and not is_siglip and not net.weights}
+    if pretrained and net.weights and not (net.weights.endswith(".safetensors") and Path(net.weights).is_file()):
+        raise InputError(f"model.weights: {net.weights} is not a .safetensors file.")
     try:
         published = timm.get_pretrained_cfg(name)
         if published is not None and published.fixed_input_size:
             options["img_size"] = net.size
         if timm.models.is_model_in_modules(name, ["vision_transformer"]):
             options["weight_init"] = "skip"  # it takes a second, and every weight is about to be replaced
-        if options["pretrained"] and not net.weights and published and published.hf_hub_id:
+        if options["pretrained"] and published and published.hf_hub_id:
             file = download(published.hf_hub_id, published.hf_hub_filename or "model.safetensors")
             options["pretrained_cfg_overlay"] = {"file": file, "custom_load": False}
         model = timm.create_model(name, **options)
@@ -129,4 +128,6 @@ def _create(net: Net, pretrained: bool) -> tuple[nn.Module, dict]:
             f"The weights of {net.backbone} could not be loaded ({cause}). Download model.safetensors from its page "
             "under huggingface.co/timm, and pass --set model.weights=FILE."
         ) from None
+    if pretrained and net.weights and not is_siglip:
+        load_whole(model, net.weights, name)
     return model, model.pretrained_cfg  # type: ignore[return-value]

@@ -14,7 +14,7 @@ from dlstl.data.cache import digest_of
 from dlstl.errors import InputError
 from dlstl.models.model import Model
 from dlstl.models.spec import Spec
-from dlstl.runs.atomic import write
+from dlstl.runs.atomic import remove, write
 from dlstl.runs.folder import FORMAT
 
 
@@ -49,6 +49,14 @@ def _from_format_1(tensors: dict[str, Tensor], notes: dict[str, Any]) -> tuple[d
 
 def save_model(file: Path, model: Model, **notes: Any) -> None:
     save_tensors(file, model.state_dict(), {"spec": model.spec.model_dump(mode="json"), **notes})
+
+
+def remove_if_damaged(file: Path) -> None:
+    """For a file of tensors in the cache, which can be made again."""
+    try:
+        load_tensors(file)
+    except InputError:
+        remove(file)
 
 
 def load_model(file: Path) -> Model:

@@ -14,6 +14,7 @@ from dlstl.errors import InputError
 from dlstl.methods.method import Method
 from dlstl.methods.registry import METHODS, method_for, method_names
 from dlstl.models.backbones import check_backbone
+from dlstl.models.sizes import suitable_size
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.pipeline.budget import Workload, within_budget
 from dlstl.progress import log
@@ -89,6 +90,9 @@ def configure(
     config = validated(Config, layer)
     config = config.model_copy(update={"method": validated(method.Options, config.method, "method.").model_dump()})
     check_backbone(config.model.backbone)
+    if overrides.get("model.backbone", "none") not in ("none", *SMALL_NETS) and overrides.get("model.size") is None:
+        net = config.model.model_copy(update={"size": suitable_size(config.model.backbone, config.model.size)})
+        config = config.model_copy(update={"model": net})
     if config.model.frozen and config.model.backbone in SMALL_NETS:
         raise InputError(f"The net {config.model.backbone} starts from random weights, so it cannot be frozen.")
     if fault := method.fault(config):

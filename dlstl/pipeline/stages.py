@@ -15,7 +15,7 @@ from dlstl.engine.loop import train
 from dlstl.inference.predictor import Predictor
 from dlstl.methods.pretrain import Pretrain
 from dlstl.methods.registry import method_for
-from dlstl.models.files import load_model_and_notes, save_model, weights_digest
+from dlstl.models.files import load_model_and_notes, remove_if_damaged, save_model, weights_digest
 from dlstl.models.inference import gather
 from dlstl.models.model import Model, load_matching_weights
 from dlstl.models.spec import Spec
@@ -54,6 +54,7 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
     """The source model and its log, trained now unless the cache holds it."""
     file = pretrained_file(job, start)
     with locked(file.with_suffix(".lock")):
+        remove_if_damaged(file)
         if file.exists():
             file.touch()
             log.info("Reusing the cached pretraining on %s", job.source.name)
@@ -61,6 +62,7 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
             model = untrained_model(job, start)
             source = _domain(job.source, job.spec.source_classes, model, job)
             checkpoint = file.with_suffix(".checkpoint")
+            remove_if_damaged(checkpoint)
             rounds = train(Pretrain(model, source, source, job.config), checkpoint, run.write_log)
             model.target_projection.load_state_dict(model.source_projection.state_dict())
             save_model(file, model, rounds=rounds)

@@ -20,7 +20,7 @@ from dlstl.reporting.groups import Group
 from dlstl.reporting.next_steps import next_steps
 from dlstl.reporting.sections import sections
 from dlstl.reporting.templates import TEMPLATES
-from dlstl.runs.atomic import write
+from dlstl.runs.atomic import checked_output, write
 from dlstl.runs.folder import Record, Run
 from dlstl.runs.results import Result
 from dlstl.runs.sample import album_of, read_sample
@@ -47,7 +47,9 @@ def save_figures(groups: Sequence[Group], folder: Path) -> None:
             place = folder / f"{number}-{run.folder.name}" if len(groups) > 1 else folder
             for section in sections(run, _source_regs(group, groups)):
                 for kind in ("pdf", "png"):
-                    write(place / f"{section.name}.{kind}", _saved(section.figure, kind, 300))
+                    write(
+                        checked_output(place / f"{section.name}.{kind}", f".{kind}"), _saved(section.figure, kind, 300)
+                    )
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from dlstl.errors import InputError
 from dlstl.processes import leads
 
 RUN_FILES = {"run.json", "results.json", "log.jsonl", "predictions.csv", "split.csv", "sample.npz"}
-RUN_FILES |= {"model.safetensors", "checkpoint.safetensors"}
+RUN_FILES |= {"model.safetensors", "checkpoint.safetensors", ".lock", ".names"}
 
 _ONNX = re.compile(rb"\x08.\x12", re.DOTALL)
 _REPORT = re.compile(  # how each format begins: page, table, Markdown, LaTeX, CSV and JSON
@@ -67,17 +67,15 @@ def checked_output(file: Path, *suffixes: str, inputs: Iterable[str | os.PathLik
     nearest = next((folder for folder in file.parents if os.path.lexists(folder)), file)
     exists = os.path.lexists(file)
     if exists and not file.is_file():
-        raise InputError(f"--out {typed}: a file cannot be written there, as it is a folder or a device.")
+        raise InputError(f"{typed}: a file cannot be written there, as it is a folder or a device.")
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"--out {typed}: a file cannot be written there.")
+        raise InputError(f"{typed}: a file cannot be written there.")
     if any(os.path.realpath(os.path.expanduser(each)) == str(file) for each in inputs if each):  # noqa: PTH111
-        raise InputError(f"--out {typed} is the input, and would replace it. Choose another name.")
+        raise InputError(f"{typed} is the input, and would replace it. Choose another name.")
     if file.name.lower() in RUN_FILES and file.with_name("run.json").exists():
-        raise InputError(f"--out {typed} is one of the run's own files. Choose another name.")
+        raise InputError(f"{typed} is one of the run's own files. Choose another name.")
     if exists and file.stat().st_size and not _is_earlier_output(file, typed.suffix.lower() if suffixes else ""):
-        raise InputError(
-            f"--out {typed} exists, and is not what this command writes. Choose another name, or remove it."
-        )
+        raise InputError(f"{typed} exists, and is not what this command writes. Choose another name, or remove it.")
     return file
 
 
@@ -88,5 +86,7 @@ def _is_earlier_output(file: Path, suffix: str) -> bool:
                 return "features.npy" in arrays.namelist()
         except zipfile.BadZipFile:
             return False
+    if suffix in (".png", ".pdf"):
+        return b"Matplotlib v" in file.read_bytes()
     with file.open("rb") as stream:
         return bool((_ONNX if suffix == ".onnx" else _REPORT).match(stream.read(4096)))
