@@ -9,7 +9,7 @@ from dlstl.cli import app
 from dlstl.methods.registry import METHODS, tasks_of
 from dlstl.pseudo_labels.graph_labels import GraphLabels
 from dlstl.recipes.load import recipe_names
-from dlstl.recipes.settings import Augment, Clustering, Net, Reranking, Schedule
+from dlstl.recipes.settings import Alignments, Augment, Clustering, Net, Reranking, Schedule
 
 NOTE = "<!-- Written by docs/generate.py. -->"
 
@@ -73,7 +73,7 @@ def section(title: str, settings: type[BaseModel]) -> str:
 
 
 def settings() -> str:
-    sections = {"`model`": Net, "`augment`": Augment, "`pretrain` and `adapt`": Schedule}
+    sections = {"`model`": Net, "`align`": Alignments, "`augment`": Augment, "`pretrain` and `adapt`": Schedule}
     for method in METHODS:
         if method.Options.model_fields:
             sections[f"`method`: {method.name} ({', '.join(tasks_of(method))})"] = method.Options

@@ -51,6 +51,8 @@ def review(
         target=target,
         labels=labels,
         ask=ask,
+        audit=audit,
+        closed=closed,
         split=split,
         seed=seed,
         device=device,

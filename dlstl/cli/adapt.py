@@ -10,10 +10,14 @@ EXAMPLE = "dlstl adapt --source printed --target handwritten"
 
 
 def command(
-    source: o.Sources,
     target: Annotated[
         list[str], Option(metavar="DATA", help="Images to adapt to; any labels are only scored against.")
     ],
+    source: Annotated[
+        list[str] | None, Option(metavar="DATA", help=f"Labelled images: {o.DATA}. May be repeated.")
+    ] = None,
+    classes: o.Classes = None,
+    closed: o.Closed = False,
     out: o.Out = None,
     from_run: Annotated[str | None, Option("--from", metavar="RUN", help="Start from this run's model.")] = None,
     method: Annotated[
@@ -40,6 +44,8 @@ def command(
 ) -> None:
     """Adapt a model from a labelled source to an unlabelled target."""
     options: dict[str, Any] = {
+        "classes": classes,
+        "closed": closed,
         "out": out,
         "from_run": from_run,
         "method": method,
@@ -58,9 +64,11 @@ def command(
         "data_root": data_root,
     }
     if repeats == 1:
-        print_result(dlstl.adapt(source, target, **options), as_json, trained=True)
+        print_result(dlstl.adapt(source or None, target, **options), as_json, trained=True)
         return
-    report = dlstl.report([str(result.run) for result in dlstl.adapt_repeatedly(source, target, repeats, **options)])
+    report = dlstl.report(
+        [str(result.run) for result in dlstl.adapt_repeatedly(source or None, target, repeats, **options)]
+    )
     if as_json:
         print_json(report.to_dict())
     else:

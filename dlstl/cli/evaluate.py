@@ -14,6 +14,9 @@ def command(
     target: Annotated[str | None, Option(metavar="DATA", help=f"Labelled images: {o.DATA}.")] = None,
     query: Annotated[str | None, Option(metavar="DATA", help="Queries, in place of --target.")] = None,
     gallery: Annotated[str | None, Option(metavar="DATA", help="What the queries are ranked against.")] = None,
+    audit: Annotated[
+        str | None, Option(metavar="FILE.csv", help="The sample of transduce --audit, with its labels filled in.")
+    ] = None,
     rerank: Annotated[bool, Option("--rerank", help="Re-rank by k-reciprocal neighbours.")] = False,
     split: o.ScoredSplit = None,
     ignore_cameras: o.IgnoreCameras = False,
@@ -33,6 +36,7 @@ def command(
         target=target,
         query=query,
         gallery=gallery,
+        audit=audit,
         rerank=rerank,
         task=task,
         backbone=backbone,

@@ -11,6 +11,10 @@ OptionalRun = Annotated[str | None, Argument(metavar="[RUN]", help="A run whose 
 Sources = Annotated[list[str], Option("--source", metavar="DATA", help=f"Labelled images: {DATA}. May be repeated.")]
 Out = Annotated[str | None, Option(metavar="RUN", help="The run's folder. By default, one under ./runs.")]
 Labels = Annotated[str | None, Option(metavar="FILE.csv", help="A manifest of some target images, to learn from.")]
+Classes = Annotated[
+    str | None, Option(metavar="NAMES", help="Class names with commas between, or a file with one on each line.")
+]
+Closed = Annotated[bool, Option("--closed", help="Vouch that every image is of a known class.")]
 IgnoreCameras = Annotated[bool, Option("--ignore-cameras", help="Drop the cameras, and so the same-camera rule.")]
 ScoredSplit = Annotated[str | None, Option(metavar="NAME", help="The split to score, or all.")]
 TakenSplit = Annotated[str | None, Option(metavar="NAME", help="Take only this split's rows.")]

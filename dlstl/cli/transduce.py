@@ -12,12 +12,17 @@ EXAMPLE = "dlstl transduce runs/digits --target handwritten > labels.csv"
 def command(
     target: Annotated[str, Option(metavar="DATA", help=f"Images to label: {o.DATA}.")],
     run: o.OptionalRun = None,
-    source: Annotated[str | None, Option(metavar="DATA", help="Labelled images that vote.")] = None,
+    source: Annotated[str | None, Option(metavar="DATA", help="Labelled images to learn the classes from.")] = None,
+    classes: o.Classes = None,
     labels: o.Labels = None,
+    closed: o.Closed = False,
     solver: Annotated[str | None, Option(metavar="NAME", help="propagate (the default), swap or vote.")] = None,
     no_graph: Annotated[bool, Option("--no-graph", help="Label each image alone.")] = False,
     no_reject: Annotated[bool, Option("--no-reject", help="Label every image, however doubtful.")] = False,
     ask: Annotated[int | None, Option(metavar="N", help="List the N images whose labels would help most.")] = None,
+    audit: Annotated[
+        int | None, Option(metavar="N", help="List a sample of N images, by which to measure the accuracy.")
+    ] = None,
     split: o.TakenSplit = None,
     data_root: o.DataRoot = None,
     task: o.Task = None,
@@ -29,7 +34,7 @@ def command(
     smoke: o.Smoke = False,
     as_json: o.Json = False,
 ) -> None:
-    """Label the target on its k-NN graph, as CSV: path,label,confidence."""
+    """Label the target on its k-NN graph, as CSV: path,label,confidence,guess,group."""
     labelling = dlstl.transduce(
         run,
         target=target,
@@ -40,6 +45,9 @@ def command(
         graph=not no_graph,
         reject=not no_reject,
         ask=ask,
+        audit=audit,
+        classes=classes,
+        closed=closed,
         backbone=backbone,
         recipe=recipe,
         settings=settings or (),

@@ -11,7 +11,7 @@ from PIL import Image
 from dlstl.blocks import map_blocks
 from dlstl.data.decode import decode_file
 from dlstl.errors import InputError
-from dlstl.inference.predictions import decide, prediction_table
+from dlstl.inference.predictions import prediction_table
 from dlstl.inference.predictor import Predictor
 
 Picture = str | os.PathLike[str] | bytes | Image.Image | np.ndarray
@@ -41,7 +41,7 @@ class LoadedModel:
         listed = self._listed(images)
         pooled, faults = self._pooled(listed)
         paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in listed]
-        decisions = decide(self.predictor.of_pooled(pooled))
+        decisions = self.predictor.of_pooled(pooled).decide()
         return prediction_table(paths, self.classes, decisions.without(list(faults)))
 
     def _listed(self, images: Sequence[Picture] | Picture) -> list[Picture]:

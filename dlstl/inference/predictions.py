@@ -1,8 +1,8 @@
-"""From probabilities to what is said of each image: the one place that fills `label`, `confidence` and the rest."""
+"""The table of what is said of each image, which `transduce`, `predictions.csv` and `dlstl.load` share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,44 +10,8 @@ import pandas as pd
 from dlstl.data.order import as_listed, listed_rows
 from dlstl.data.table import Data
 from dlstl.graph.cluster import Identities
+from dlstl.pseudo_labels.predicted import Decisions
 from dlstl.runs.spreadsheet import as_csv
-
-if TYPE_CHECKING:
-    from dlstl.inference.predictor import Predicted
-
-RELIABLE = 0.5
-
-
-@dataclass(frozen=True)
-class Decisions:
-    """An entry for each image."""
-
-    guess: np.ndarray  # the likeliest known class, or -1 if there is none
-    confidence: np.ndarray  # the probability that it is right
-    reliable: np.ndarray  # whether it is given as the label
-    group: np.ndarray  # from 0 for an image of no known class, or else -1
-
-    def with_labels(self, labels: np.ndarray) -> Self:
-        """With the rows that the user labelled as they said. The others have -1."""
-        known = labels >= 0
-        guess, confidence = np.where(known, labels, self.guess), np.where(known, 1, self.confidence)
-        return type(self)(guess, confidence, self.reliable | known, np.where(known, -1, self.group))
-
-    def without(self, rows: Sequence[int] | np.ndarray) -> Self:
-        """With nothing said of these rows."""
-        kept = ~np.isin(np.arange(len(self.guess)), rows)
-        guess, group = np.where(kept, self.guess, -1), np.where(kept, self.group, -1)
-        return type(self)(guess, self.confidence * kept, self.reliable & kept, group)
-
-    def unrejected(self) -> Self:
-        return replace(self, reliable=self.guess >= 0)
-
-
-def decide(predicted: "Predicted") -> Decisions:
-    top = predicted.top
-    assert top is not None
-    confidence = top.probabilities[:, 0]
-    return Decisions(top.guess, confidence, confidence >= RELIABLE, np.full(len(confidence), -1))
 
 
 def prediction_table(paths: Sequence[str] | np.ndarray, classes: Sequence[str], decisions: Decisions) -> pd.DataFrame:

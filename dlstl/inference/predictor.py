@@ -1,7 +1,7 @@
 """The one predictor: a finished model applied to images, for every verb and for `dlstl.load`."""
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -19,24 +19,19 @@ from dlstl.errors import InputError
 from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
 from dlstl.inference.encoder import Encoder
-from dlstl.inference.predictions import Decisions, decide
 from dlstl.models.files import load_model, weights_digest
 from dlstl.models.inference import checked_pass, full_precision, predict, update_bn_stats
 from dlstl.models.model import Model
 from dlstl.models.sizes import suitable_size
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.models.spec import Spec
+from dlstl.pseudo_labels.groups import find_groups
+from dlstl.pseudo_labels.predicted import Decisions, Predicted
 from dlstl.pseudo_labels.top_classes import TopClasses
 from dlstl.recipes.settings import Net
 from dlstl.runs.folder import Run
 
 _CELLS = 2**22  # of logits, in a batch
-
-
-@dataclass(frozen=True)
-class Predicted:
-    features: np.ndarray  # (N, D), unit rows
-    top: TopClasses | None  # for a model that has classes
 
 
 class Predictor:
@@ -58,6 +53,18 @@ class Predictor:
         net = Net(backbone=name, size=size, neck=False)
         return cls(Model(Spec(task="retrieve", net=net), pretrained=True), choose_device(device))
 
+    @classmethod
+    def untrained(cls, spec: Spec, device: torch.device, start: Model | None = None) -> "Predictor":
+        """The backbone of `spec` as it comes, with nothing above it. If it is frozen, `start` already holds it."""
+        net = spec.net.model_copy(update={"neck": False, "aligned": False, "factors": 0, "projection": 0})
+        same = (
+            start
+            and start.spec.net.frozen
+            and (start.spec.net.backbone, start.spec.net.size) == (net.backbone, net.size)
+        )
+        bare = Spec(task="retrieve", net=net, width=spec.width, scales=spec.scales)
+        return cls(Model(bare, pretrained=True, like=start if same else None), device)
+
     @cached_property
     def fingerprint(self) -> str:
         """The same for two models only if their embeddings can be compared."""
@@ -73,15 +80,27 @@ class Predictor:
         return data.embeddings() if data.features is not None else np.hstack([each(data) for each in self.encoders])
 
     def of_pooled(self, pooled: np.ndarray, *, source: bool = False) -> Predicted:
-        model, features, tops = self.model.eval(), np.empty((0, 0), np.float32), []
-        for rows in blocks(len(pooled), min(4096, _CELLS // max(1, len(model.spec.classes)))):
+        model, features, tops, extras = self.model.eval(), np.empty((0, 0), np.float32), [], []
+        classes = len(model.spec.classes)
+        for rows in blocks(len(pooled), min(4096, _CELLS // max(1, classes, model.spec.references))):
             with full_precision(model):
                 batch = to_device(pooled[rows], self.device)
                 embedded, logits = checked_pass(lambda batch=batch: predict(model, batch, source=source))  # type: ignore[misc]
             features = features if rows.start else np.empty((len(pooled), embedded.shape[1]), np.float32)
             features[rows] = embedded
-            tops += [TopClasses.of_logits(logits)] if logits.size else []
-        return Predicted(features, TopClasses.joined(tops) if tops else None)
+            if classes:
+                tops.append(TopClasses.of_logits(logits, classes))
+            if model.spec.groups:
+                unknown = np.exp(logits[:, classes:])
+                extras.append(np.where(unknown.sum(1) > 0.5, unknown.argmax(1), -1))
+        group = self._grouped(np.concatenate(extras), features) if extras else None
+        return Predicted(features, TopClasses.joined(tops) if tops else None, group)
+
+    def _grouped(self, group: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Unknown images that fit none of the run's groups are grouped among themselves, and numbered after those."""
+        last = self.model.spec.groups - 1
+        group[group == last] = last + find_groups(features[group == last], float(self.model.head.likeness))
+        return group
 
     def with_statistics_of(self, data: Data) -> "Predictor":
         """A copy whose BatchNorm layers suit another domain: the source, for a model that has adapted to a target."""
@@ -99,7 +118,7 @@ class Predictor:
 
     def decide(self, predicted: Predicted) -> Decisions:
         """Each row alone; or for a model that votes, all together by transduction, as in its paper."""
-        decisions, top, spec = decide(predicted), predicted.top, self.model.spec
+        decisions, top, spec = predicted.decide(), predicted.top, self.model.spec
         if top is None or spec.head != "votes":
             return decisions
         graph = nearest(predicted.features, k=spec.transduction.neighbours, device=str(self.device))

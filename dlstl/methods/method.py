@@ -28,6 +28,7 @@ class Method:
 
     name: ClassVar[str]
     stage: ClassVar[str] = "adapt"
+    closed_form: ClassVar[bool] = False  # on a frozen backbone, `pipeline.closed_form` does its work
     Options: ClassVar[type[Settings]] = Settings
 
     def __init__(self, model: Model, source: Domain, target: Domain, config: Config) -> None:

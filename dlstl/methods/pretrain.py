@@ -15,6 +15,7 @@ class Pretrain(Method):
     """The source is also passed as its target, and so sets the number of steps and BatchNorm's final statistics."""
 
     name, stage = "source-only", "pretrain"
+    closed_form = True
 
     @classmethod
     def presets(cls, situation: Situation) -> Iterator[Preset]:

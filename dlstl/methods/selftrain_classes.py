@@ -1,5 +1,6 @@
 """`selftrain` for classes: pseudo-label the target on its k-NN graph, and learn from the most confident."""
 
+import copy
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,24 +13,29 @@ from dlstl.data.augment import for_target
 from dlstl.data.domain import Domain
 from dlstl.data.samplers import rank_in_group, shuffled, weighted
 from dlstl.graph.features import centre
-from dlstl.graph.knn import Neighbours
+from dlstl.graph.knn import Neighbours, nearest
 from dlstl.graph.propagate import poisson, smooth
 from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import stop_reason_for_classes
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.models.model import Model
+from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.class_prior import cut_share, evenness_of, sinkhorn_balance
 from dlstl.pseudo_labels.graph_labels import class_graph
+from dlstl.pseudo_labels.self_training import classes_in_use
+from dlstl.pseudo_labels.surplus import surplus_rows
 from dlstl.recipes.presets import DEEPER_NET, Preset, Situation
 from dlstl.recipes.settings import Config, Neighbourhood, Schedule, Settings, Share
 from dlstl.tasks.task import Task
 
+_SOURCE_SAMPLE = 2000  # images, for its classes' means
 _ENOUGH = 10  # target images for each class
 
 
 class SelfTrainClasses(Method):
     name = "selftrain"
+    closed_form = True
 
     class Options(Settings):
         neighbours: Neighbourhood = 10
@@ -87,6 +93,12 @@ class SelfTrainClasses(Method):
         options, batch = self.options, self.schedule.batch
         has_label = self.target.labels >= 0
         rows = np.union1d(rng.permutation(len(self.target))[: options.pool], np.flatnonzero(has_label))
+        if self.task.shares_classes and not self.config.closed:
+            self.memory.setdefault("unknown", np.zeros(len(self.target), bool))
+            if index == 1:
+                self._find_unknown(rows)
+        known = np.flatnonzero(~self.memory.get("unknown", np.zeros(len(self.target), bool)))
+        rows = np.intersect1d(rows, known)
         probabilities, graph = self._probabilities(rows, index, rng)
         labels = np.where(has_label[rows], self.target.labels[rows], probabilities.argmax(1))
         share = np.interp(index, [0, max(1, self.schedule.rounds - 1)], [options.keep_first, options.keep_last])
@@ -98,11 +110,13 @@ class SelfTrainClasses(Method):
         self.pseudo_labels[rows] = labels
         self.confident = shuffled(rows[kept], batch, rng)
         side = max(2, round(options.side_batch * batch))
-        self.unlabelled = shuffled(np.arange(len(self.target)), side, rng)
+        self.unlabelled = shuffled(known, side, rng)
         if self.task.shares_classes:
             # With the same mix of classes in both batches, BatchNorm removes the domain and nothing else.
             trust = self._evidence() ** 2
-            weights = (trust * class_prior + (1.2 - trust) / len(class_prior)) / np.bincount(self.source.labels)
+            weights = (trust * class_prior + (1.2 - trust) / len(class_prior))[
+                : self.source.labels.max() + 1
+            ] / np.bincount(self.source.labels)
             self.sources = weighted(np.arange(len(self.source)), weights[self.source.labels], side, rng)
         else:
             self.sources = shuffled(np.arange(len(self.source)), side, rng)
@@ -112,9 +126,26 @@ class SelfTrainClasses(Method):
             "cut": cut_share(labels, graph),
             "evenness": self._evenness(index),
             "largest_class": float(class_prior.max()),
-            "classes": float(np.prod(class_prior**-class_prior)),
+            "classes": classes_in_use(labels),
             "search": graph.search,
         }
+
+    def _find_unknown(self, rows: np.ndarray) -> None:
+        """After one round: sooner, known classes lie too far from the source, and later, unknown ones too near."""
+        rng, as_source = np.random.default_rng(self.seed), copy.deepcopy(self.model)
+        update_bn_stats(as_source, self.source, rng)
+        drawn = rng.permutation(len(self.source))[:_SOURCE_SAMPLE]
+        source = Examples(embed(as_source, self.source, drawn, source=True).features, self.source.labels[drawn])
+        update_bn_stats(as_source, self.target, rng)
+        embedded, device = embed(as_source, self.target, rows), str(self.device)
+        guess = embedded.probabilities.argmax(1)
+        found = surplus_rows(source, embedded.features, guess, device) & (guess < len(self.model.spec.source_classes))
+        if found.any() and len(rows) < len(self.target):
+            found = found[
+                nearest(embed(as_source, self.target).features, embedded.features, k=1, device=device).indices[:, 0]
+            ]
+        if found.any():
+            self.memory["unknown"] = found & (self.target.labels < 0)
 
     def _probabilities(self, rows: np.ndarray, index: int, rng: Generator) -> tuple[np.ndarray, Neighbours]:
         """Class probabilities after label spreading on the k-NN graph, and class balancing."""

@@ -27,6 +27,7 @@ class SelfTrainIdentities(Method):
     """A camera proxy is the centre of one cluster's images in one camera (Wang et al. 2021)."""
 
     name = "selftrain"
+    closed_form = True
 
     class Options(Clustering):
         temperature: PositiveFloat = 0.05
@@ -65,7 +66,7 @@ class SelfTrainIdentities(Method):
                 "selftrain-small-target",
                 f"The target has under {SMALL_TARGET:,} images, which alone would erase what the source taught.",
                 adapt=Schedule(rounds=8, epochs=1, lr=2e-4),
-                method=cls.Options(source=1),
+                method=cls.Options(source=int(situation.has_source)),
             )
 
     @classmethod

@@ -16,6 +16,8 @@ from dlstl.models.small_nets import SMALL_NETS
 from dlstl.models.weights import load_whole
 from dlstl.recipes.settings import Net
 
+_SECOND_PART = 0.35  # its length in a joined embedding, beside the first's 1
+
 
 def build_backbone(net: Net, *, pretrained: bool) -> nn.Module:
     """A module from (B, 3, H, W) in [0, 1] to (B, D)."""
@@ -43,12 +45,19 @@ def check_backbone(name: str) -> None:
 class Joined(nn.Module):
     """Several backbones' embeddings side by side."""
 
+    widths: list[int]
+
     def __init__(self, parts: Sequence[nn.Module]) -> None:
         super().__init__()
         self.parts = nn.ModuleList(parts)
 
     def forward(self, images: Tensor) -> Tensor:
         return torch.cat([part(images) for part in self.parts], 1)
+
+    def weighed(self, pooled: Tensor) -> Tensor:
+        """The first part leads, and the others add what it misses."""
+        first, *others = (nn.functional.normalize(part) for part in pooled.split(self.widths, 1))
+        return torch.cat([first, *(_SECOND_PART * part for part in others)], 1)
 
 
 class TimmBackbone(nn.Module):

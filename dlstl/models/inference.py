@@ -38,7 +38,7 @@ def predict(model: Model, batch: Tensor, *, source: bool = False) -> tuple[Tenso
 def embed(model: Model, domain: Domain, rows: np.ndarray | None = None, *, source: bool = False) -> Embedded:
     def both(batch: Tensor) -> Tensor:
         features, logits = predict(model, batch, source=source)
-        return torch.cat([features, logits.softmax(1)], dim=1)
+        return torch.cat([features, logits.softmax(1)[:, : len(model.spec.classes)]], dim=1)
 
     joined = gather(model, domain, both, rows)
     split = joined.shape[1] - len(model.spec.classes)

@@ -4,13 +4,13 @@ import copy
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from dlstl.errors import InputError
 from dlstl.models.backbones import Joined, build_backbone
 from dlstl.models.heads.linear import classifier
 from dlstl.models.heads.registry import HEADS
+from dlstl.models.necks import Adapter, AlignedNeck
 from dlstl.models.sharing import shared_pass
 from dlstl.models.spec import Outputs, Spec
 from dlstl.recipes.settings import Net
@@ -28,8 +28,9 @@ class Model(nn.Module):
         width = self.width
         if net.frozen:
             self.backbone.requires_grad_(False)
-        self.neck = nn.BatchNorm1d(width) if net.neck else nn.Identity()
-        self.adapter = Adapter(width) if net.frozen else nn.Identity()
+        self.neck = AlignedNeck(width) if net.aligned else nn.BatchNorm1d(width) if net.neck else nn.Identity()
+        self.adapter = Adapter(width) if net.frozen and not net.aligned else nn.Identity()
+        width = self.neck.matrix.shape[1] if isinstance(self.neck, AlignedNeck) else width
         self.source_projection = nn.Linear(width, net.projection) if net.projection else nn.Identity()
         self.target_projection = copy.deepcopy(self.source_projection)
         width = net.projection or width
@@ -40,6 +41,7 @@ class Model(nn.Module):
     def forward(self, batch: Tensor, *, source: bool = False) -> Outputs:
         """`batch` is images, or what a frozen backbone made of them."""
         pooled = self.pool(batch) if batch.ndim == 4 else batch
+        pooled = self.backbone.weighed(pooled) if isinstance(self.backbone, Joined) else pooled
         embedding = (self.source_projection if source else self.target_projection)(self.adapter(self.neck(pooled)))
         return Outputs(embedding if self.spec.net.frozen else pooled, embedding, self.factors(embedding))
 
@@ -62,21 +64,10 @@ def load_matching_weights(model: Model, spec: Spec) -> Model:
     return new
 
 
-class Adapter(nn.Module):
-    """A learned change to frozen embeddings, which starts as none."""
-
-    def __init__(self, width: int, rank: int = 256) -> None:
-        super().__init__()
-        self.down, self.up = nn.Linear(width, rank), nn.Linear(rank, width, bias=False)
-        nn.init.zeros_(self.up.weight)
-
-    def forward(self, embedding: Tensor) -> Tensor:
-        return embedding + self.up(F.gelu(self.down(embedding)))
-
-
 def _output_width(backbone: nn.Module, net: Net) -> int:
     if isinstance(backbone, Joined):
-        return sum(_output_width(part, net) for part in backbone.parts)
+        backbone.widths = [_output_width(part, net) for part in backbone.parts]
+        return sum(backbone.widths)
     if known := getattr(backbone, "width", None):
         return known
     try:

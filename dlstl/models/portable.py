@@ -21,7 +21,9 @@ class Portable(nn.Module):
         if batch.ndim == 4:
             batch = as_images(resized(batch, self.model.spec.net.size))
         features, logits = predict(self.model, batch)
-        return (features, logits.softmax(1)) if self.model.spec.classes else (features,)
+        return (
+            (features, logits.softmax(1)[:, : len(self.model.spec.classes)]) if self.model.spec.classes else (features,)
+        )
 
 
 def resized(pixels: Tensor, size: tuple[int, int]) -> Tensor:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
 from dlstl.recipes.settings import Net, Settings, Transduction
@@ -17,9 +17,11 @@ class Spec(Settings):
     head: str = "linear"
     width: PositiveInt | None = None  # of the embeddings read, where there is no backbone
     source_classes: tuple[str, ...] = ()
-    target_classes: tuple[str, ...] = ()  # those that only labelled target images teach
+    target_classes: tuple[str, ...] = ()  # those that the source lacks
     scales: tuple[tuple[float, float], ...] = ()  # black and white past 8 bits: the target's, then the source's
     references: NonNegativeInt = 0  # how many embeddings the head keeps, to compare an image with
+    groups: NonNegativeInt = 0  # logits after the classes', for images of none of them
+    temperature: PositiveFloat = 1  # of a linear head, set to calibrate it
     transduction: Transduction = Transduction()  # how they vote
 
     @property

@@ -15,11 +15,12 @@ from dlstl.methods.method import Method
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.progress import log
 from dlstl.recipes.load import assignments, flattened, merged
-from dlstl.recipes.presets import Preset
+from dlstl.recipes.presets import ENCODER, LIGHT_ENCODER, Preset
 from dlstl.recipes.settings import Config, Schedule
 from dlstl.runs.atomic import write
 
 _LIGHTER = {
+    ENCODER: LIGHT_ENCODER,
     "medium": "small",
     "resnet50.tv_in1k": "resnet18.tv_in1k",
     "vit_base_patch14_dinov2.lvd142m": "vit_small_patch14_dinov2.lvd142m",
@@ -70,7 +71,11 @@ def _changed(config: Config, changes: dict[str, object], fixed: Collection[str])
 def _cheaper_nets(config: Config, fixed: Collection[str]) -> Iterator[Config]:
     """The config's own, then a lighter backbone, then that on smaller images."""
     yield config
-    if config.model.backbone in _LIGHTER and "model.backbone" not in fixed and not config.model.weights:
+    if (
+        config.model.backbone in _LIGHTER
+        and "model.backbone" not in fixed
+        and not (config.model.weights or config.classes)
+    ):
         yield (config := _changed(config, {"model.backbone": _LIGHTER[config.model.backbone]}, fixed))
     if not config.model.frozen and config.model.backbone not in SMALL_NETS and "model.size" not in fixed:
         for scale in (0.75, 0.5):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,12 +10,14 @@ import torch
 from dlstl.data.decode import is_tall, typical_size
 from dlstl.data.table import Data
 from dlstl.engine.device import ACCELERATORS
-from dlstl.errors import InputError
+from dlstl.errors import InputError, some
+from dlstl.inference.examples import check_text_tower
 from dlstl.methods.method import Method
 from dlstl.methods.registry import METHODS, method_for, method_names
 from dlstl.models.backbones import check_backbone
 from dlstl.models.sizes import suitable_size
 from dlstl.models.small_nets import SMALL_NETS
+from dlstl.pipeline import probe
 from dlstl.pipeline.budget import Workload, within_budget
 from dlstl.progress import log
 from dlstl.recipes import presets
@@ -73,7 +75,9 @@ def configure(
     method = method_for(name, task)
     conditions = _conditions(overrides, task_named(task), source, target, device_type)
     overrides = overrides.under(conditions)
-    chosen = defaults(_situation(overrides, conditions, task_named(task), source, target), method)
+    kind, why = _kind_of_data(overrides, method, task_named(task), source, target, torch.device(device_type))
+    situation = _situation(overrides, conditions, method, task_named(task), kind, source)
+    chosen = [Preset("choice", why)] * bool(why) + defaults(situation, method)
     if overrides.get("presets") is False:
         chosen = []
     layer = merged(*(preset.layer() for preset in chosen), overrides.recipe)
@@ -95,8 +99,13 @@ def configure(
         config = config.model_copy(update={"model": net})
     if config.model.frozen and config.model.backbone in SMALL_NETS:
         raise InputError(f"The net {config.model.backbone} starts from random weights, so it cannot be frozen.")
-    if fault := method.fault(config):
+    if fault := method.fault(config) or _closed_form_fault(config, method, source):
         raise InputError(fault)
+    unused = [key for key in ("pretrain", "adapt", "method", "augment") if overrides.options.get(key)]
+    if config.model.aligned and unused:
+        log.info(
+            "Nothing is trained, so the %s settings have no effect. To train, set model.aligned=false.", some(unused)
+        )
     if config.minutes and not config.smoke:
         fixed = flattened(merged(overrides.recipe, overrides.options))
         config, cut = within_budget(config, method, fixed, _workload(source, target), torch.device(device_type))
@@ -105,7 +114,24 @@ def configure(
 
 
 def defaults(situation: Situation, method: type[Method]) -> list[Preset]:
-    return [*presets.data_presets(situation), *method.presets(situation)]
+    return [*presets.data_presets(situation), *(() if situation.closed_form else method.presets(situation))]
+
+
+def _closed_form_fault(config: Config, method: type[Method], source: Data) -> str | None:
+    net = config.model
+    if net.aligned and not (net.frozen and method.closed_form and not net.factors and not net.projection):
+        return (
+            "model.aligned needs a frozen backbone, the method selftrain or source-only, and no factors or projection."
+        )
+    if config.classes:
+        if not (net.aligned and task_named(config.task).shares_classes):
+            return "--classes is for the task classify, with the default method on a frozen backbone."
+        check_text_tower(net.backbone)
+    if not len(source) and (
+        config.method_name != "selftrain" or (task_named(config.task).has_classes and not net.aligned)
+    ):
+        return f"{config.method_name} with this model needs a --source."
+    return None
 
 
 def _workload(source: Data, target: Data) -> Workload:
@@ -125,7 +151,9 @@ def _conditions(overrides: Overrides, task: Task, source: Data, target: Data, de
         **dict.fromkeys([task.name, overrides.method_name, device_type], True),
         "tall": target.features is None and is_tall(typical_size(target)),
         "large-source": len(source) >= presets.LARGE_SOURCE,
-        "few-images": not task.has_classes and bool(np.median(np.bincount(source.codes("label"))) < presets.FEW_IMAGES),
+        "few-images": not task.has_classes
+        and bool(len(source))
+        and bool(np.median(np.bincount(source.codes("label"))) < presets.FEW_IMAGES),
         "modest-target": adapted < presets.MODEST_TARGET,
         "small-target": adapted < presets.SMALL_TARGET,
     }
@@ -134,9 +162,15 @@ def _conditions(overrides: Overrides, task: Task, source: Data, target: Data, de
     return conditions | {"fine-tune": asked.get("model.frozen") is False}
 
 
-def _situation(overrides: Overrides, conditions: dict[str, bool], task: Task, source: Data, target: Data) -> Situation:
+def _situation(
+    overrides: Overrides, conditions: dict[str, bool], method: type[Method], task: Task, kind: Kind, source: Data
+) -> Situation:
+    trains = source.features is None and overrides.get("model.frozen") is False
+    trains = trains or overrides.get("model.factors") or overrides.get("model.projection")
     return Situation(
-        kind=_kind_of_data(overrides.get("model.backbone"), task, source, target),
+        kind=kind,
+        closed_form=method.closed_form and overrides.get("model.aligned", kind == "photos" and not trains),
+        has_source=bool(len(source)),
         has_classes=task.has_classes,
         shares_classes=task.shares_classes,
         gpu=not conditions["cpu"],
@@ -150,17 +184,29 @@ def _situation(overrides: Overrides, conditions: dict[str, bool], task: Task, so
     )
 
 
-def _kind_of_data(backbone: str | None, task: Task, source: Data, target: Data) -> Kind:
-    if source.features is not None:
-        if backbone not in (None, "none"):
-            raise InputError(f"{source.name} holds embeddings, so there is nothing for the backbone {backbone} to do.")
-    elif backbone == "none":
-        raise InputError(f"{source.name} holds images, and this model reads embeddings.")
-    elif backbone in SMALL_NETS or (backbone is None and _are_small(source, target)):
-        return "small"
-    return "photos" if task.has_classes else "identities"
-
-
-def _are_small(source: Data, target: Data) -> bool:
+def _kind_of_data(
+    overrides: Overrides, method: type[Method], task: Task, source: Data, target: Data, device: torch.device
+) -> tuple[Kind, str]:
+    """And why, where the source's labels were asked."""
+    backbone, usual = overrides.get("model.backbone"), "photos" if task.has_classes else "identities"
+    if source.features is not None and backbone not in (None, "none"):
+        raise InputError(f"{target.name} holds embeddings, so there is nothing for the backbone {backbone} to do.")
+    if source.features is None and backbone == "none":
+        raise InputError(f"{target.name} holds images, and this model reads embeddings.")
+    if backbone in SMALL_NETS:
+        return "small", ""
+    if backbone is not None or source.features is not None or overrides.get("classes"):
+        return cast(Kind, usual), ""
     size = typical_size(target)
-    return max(*size, *typical_size(source)) <= presets.SMALL_SIDE and not is_tall(size)
+    is_free = method.closed_form and overrides.get("model.frozen") is not False and not overrides.get("smoke")
+    is_free = is_free and not overrides.get("model.weights")
+    if len(source) and max(*size, *typical_size(source)) <= presets.SMALL_SIDE and not is_tall(size):
+        choice = probe.for_small_images(source, device) if is_free else probe.Choice(False, "")
+        return "photos" if choice.frozen else "small", choice.why
+    if task.has_classes or not is_free:
+        return cast(Kind, usual), ""
+    found = probe.for_identities(source, device) if len(source) else None
+    choice = found or probe.Choice(
+        not is_tall(size), "No source identities can choose the model, so the images' shape does."
+    )
+    return "photos" if choice.frozen else "identities", choice.why

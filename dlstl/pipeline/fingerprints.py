@@ -60,7 +60,7 @@ def describe_data(job: Job, start: Model | None, run_format: int = FORMAT) -> Re
 
 def default_folder(job: Job, config: Record, data: Record) -> Path:
     """The same command gets the same folder, and any other gets its own."""
-    names = [os.path.basename(os.path.abspath(rows.name)) for rows in (job.source, job.target)]  # noqa: PTH100, PTH119
+    names = [os.path.basename(os.path.abspath(rows.name)) for rows in (job.source, job.target) if rows.name]  # noqa: PTH100, PTH119
     words = [re.sub(r"\W+", "-", name)[:30] for name in dict.fromkeys(names)]
     digest = digest_of(config, [role["fingerprint"] for role in data.values()])
     return Path("runs", "-".join([*words, job.config.method_name, digest[:6]]))

@@ -62,9 +62,5 @@ def row_marks(data: Data, size: Size, run_format: int = FORMAT) -> list[str]:
     return [f"{Path(path).name} {content}" for path, content in zip(data.column("path"), contents, strict=True)]
 
 
-def new_classes(given: Given, known: Collection[str]) -> list[str]:
-    return sorted(set(given.values()) - set(known))
-
-
 def without_given(data: Data, given: Given) -> Data:
     return data.take(only_given(data, given).column("label") == "") if given else data

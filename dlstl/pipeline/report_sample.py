@@ -45,7 +45,7 @@ def report_sample(before: Predictor, after: Predictor, job: Job, table: pd.DataF
             sample["source_pictures"] = np.array(thumbnails(drawn, drawn.column("path"), SIDE), bytes)
         if job.config.model.frozen or source.features is not None:  # whose embeddings have learned no label
             checked = source.take(_of_each_class(source, rng, _MOST_CHECKED))
-            features = before.pooled(checked)
+            features = before(checked).features if job.config.model.aligned else before.pooled(checked)
         else:
             checked, features = drawn, sample["source_before"].astype(np.float32)
         album["suspects"] = suspect_labels(checked, features, str(job.device)) | {"of": len(source)}
@@ -79,7 +79,9 @@ def _side(side: str, drawn: Data, before: Predictor, after: Predictor, job: Job,
     for moment, predictor in (("before", before), ("after", after)):
         model = predictor.model
         domain = Domain(predictor.pooled(drawn) if pixels is None else pixels, job.device)
-        if side == "source" and predictor is not before:  # the adapted model holds the target's statistics
+        if (
+            side == "source" and predictor is not before and not model.spec.net.aligned
+        ):  # the adapted model holds the target's statistics
             model = copy.deepcopy(model)
             update_bn_stats(model, domain, rng)
         sample[f"{side}_{moment}"] = embed(model, domain, source=side == "source").features.astype(np.float16)

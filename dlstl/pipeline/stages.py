@@ -3,6 +3,7 @@
 from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -72,31 +73,38 @@ def pretrained_model(job: Job, run: Run, start: Model | None = None) -> tuple[Mo
 
 
 def prepared(model: Model, spec: Spec, job: Job) -> Model:
-    """A copy of `model` to `spec`. A few-shot classifier starts as the nearest mean of the given images."""
+    """A copy of `model` to `spec`. A new class's weights start as the mean of its labelled images."""
     torch.manual_seed(job.config.seed)
     model = place(load_matching_weights(model, spec), job.device)
     if spec.target_classes:
-        given = _domain(job.target.labelled(), spec.target_classes, model, job)
+        given = _domain(
+            job.target.take(np.isin(job.target.column("label"), spec.target_classes)), spec.target_classes, model, job
+        )
         factors = F.normalize(torch.from_numpy(gather(model, given, lambda batch: model(batch).factor_logits)))
         sums = torch.zeros(len(spec.target_classes), factors.shape[1]).index_add_(
             0, torch.tensor(given.labels), factors
         )
-        model.head.target_classifier.load_state_dict({"weight": F.normalize(sums)})
+        length = float(model.source_classifier.weight.detach().norm(dim=1).mean()) if job.task.shares_classes else 1
+        model.head.target_classifier.load_state_dict({"weight": length * F.normalize(sums)})
     return model
 
 
-def adapted_model(start: Model, job: Job, run: Run, earlier: list[Record]) -> tuple[Model, list[Record]]:
+def adapted_model(
+    start: Model, job: Job, run: Run, earlier: list[Record]
+) -> tuple[Model, list[Record], np.ndarray | None]:
+    """The model, its log, and which of the target's rows it took for no known class, if it looked for any."""
     kind = method_for(job.config.method_name, job.config.task)
     source = _domain(job.source, job.spec.source_classes, start, job)
     target = _domain(job.target, job.spec.classes, start, job)
     model = prepared(start, kind.spec_for(job.spec, source, job.config), job)
-    rounds = train(
-        kind(model, source, target, job.config), run.checkpoint_file, lambda so_far: run.write_log(earlier + so_far)
-    )
-    return model, rounds
+    method = kind(model, source, target, job.config)
+    rounds = train(method, run.checkpoint_file, lambda so_far: run.write_log(earlier + so_far))
+    return model, rounds, method.memory.get("unknown")
 
 
 def _domain(data: Data, classes: tuple[str, ...], model: Model, job: Job) -> Domain:
     net = job.config.model
+    if not len(data):
+        return Domain(np.empty((0, 0), np.float32), job.device)
     inputs = Predictor(model, job.device).pooled(data) if net.frozen else load_inputs(data, net.size)
     return Domain(inputs, job.device, data.codes("label", classes), data.codes("camera"))

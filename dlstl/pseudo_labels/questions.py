@@ -4,32 +4,27 @@ import numpy as np
 
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
-from dlstl.graph.propagate import poisson, smooth
 
 _POOL = 20_000  # the most rows that the questions are chosen among
 _DIFFUSION = 6  # steps of averaging over the graph, which draws each cluster tight
 
 
 def worth_asking(
-    features: np.ndarray, votes: np.ndarray | None, given: np.ndarray, count: int, seed: int, device: str
+    features: np.ndarray, doubt: np.ndarray, given: np.ndarray, count: int, seed: int, device: str
 ) -> np.ndarray:
-    """Rows at the heart of `count` regions of the graph, where regions in doubt get more of them; largest first."""
+    """Rows at the heart of `count` regions of the graph, where regions in doubt get more of them; largest first.
+
+    `doubt` is the chance that a row's guess is wrong, which is near 1 in a new group.
+    """
     from sklearn.cluster import KMeans
 
     rng = np.random.default_rng(seed)
     pool = np.union1d(rng.permutation(len(features))[:_POOL], np.flatnonzero(given >= 0))
-    features, given = features[pool], given[pool]
+    features, doubt, given = features[pool], doubt[pool], given[pool]
     open_rows = np.flatnonzero(given < 0)
     if len(open_rows) <= count:
         return pool[open_rows]
     graph = nearest(features, k=10, device=device)
-    doubt = np.ones(len(pool))
-    if votes is not None:
-        votes = votes[pool]
-        votes[given >= 0] = np.arange(votes.shape[1]) == given[given >= 0, None]
-        doubt = 1 - smooth(votes, graph).max(1)
-    elif given.max() > 0:
-        doubt = 1 - poisson(graph, given, given.max() + 1).max(1)
     for _ in range(_DIFFUSION):
         features = unit(sum(features[column] for column in graph.indices.T) + features)
     weights = doubt[open_rows] ** 2 + 1e-6

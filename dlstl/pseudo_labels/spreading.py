@@ -11,13 +11,13 @@ from dlstl.blocks import for_blocks
 from dlstl.pseudo_labels.top_classes import TopClasses
 
 
-def spread(own: TopClasses, graph: sparse.csr_array, strength: float, steps: int = 10) -> TopClasses:
-    """Each step gives a row `strength` of its neighbours' mean, and the rest from `own`.
+def spread(own: TopClasses, graph: sparse.csr_array, strength: float | np.ndarray, steps: int = 10) -> TopClasses:
+    """Each step gives a row its `strength` of its neighbours' mean, and the rest from `own`.
 
     `graph` holds the edges' weights, (N, N). What falls outside a row's likeliest few is lost, not shared among them.
     """
     edges, first = (graph.indptr, graph.indices, graph.data.astype(np.float32)), (own.classes, own.probabilities)
-    now = first
+    now, strength = first, np.full(len(own.guess), strength, np.float32)
     for _ in range(steps):
         after = np.empty_like(now[0]), np.empty_like(now[1])
         for_blocks(partial(_step_rows, *edges, *first, *now, *after, own.n_classes, strength), len(own.guess), 8192)
@@ -44,18 +44,18 @@ def _step(
     new_classes: np.ndarray,
     new_values: np.ndarray,
     n_classes: int,
-    strength: float,
+    strength: np.ndarray,
 ) -> None:
     sums, seen_in, met = np.zeros(n_classes, np.float32), np.full(n_classes, -1), np.empty(n_classes, np.int32)
     k = own.shape[1]
     for row in range(start, stop):
         degree = weights[ends[row] : ends[row + 1]].sum()
-        kept, count = 1 - strength if degree > 1e-30 else 1.0, k
+        kept, count = 1 - strength[row] if degree > 1e-30 else 1.0, k
         for place in range(k):
             label = own_classes[row, place]
             sums[label], seen_in[label], met[place] = kept * own[row, place], row, label
         for edge in range(ends[row], ends[row + 1] if degree > 1e-30 else ends[row]):
-            other, gain = neighbours[edge], strength * weights[edge] / degree
+            other, gain = neighbours[edge], strength[row] * weights[edge] / degree
             for place in range(k):
                 label = classes[other, place]
                 if seen_in[label] != row:

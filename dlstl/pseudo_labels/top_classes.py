@@ -20,10 +20,10 @@ class TopClasses:
     n_classes: int
 
     @classmethod
-    def of_logits(cls, logits: np.ndarray) -> Self:
-        """From (N, classes). Of equal logits, the first class comes first."""
+    def of_logits(cls, logits: np.ndarray, n_classes: int | None = None) -> Self:
+        """From (N, columns), of which the first `n_classes` are classes. Of equal logits, the first comes first."""
         logits = logits - logits.max(1, keepdims=True)
-        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        logits = (logits - np.log(np.exp(logits).sum(1, keepdims=True)))[:, :n_classes]
         classes = np.broadcast_to(np.arange(logits.shape[1]), logits.shape)
         if logits.shape[1] > KEPT:
             classes = np.sort(np.argpartition(logits, -KEPT, axis=1)[:, -KEPT:])
@@ -55,6 +55,11 @@ class TopClasses:
 
     def probability_of(self, labels: np.ndarray) -> np.ndarray:
         return (self.probabilities * (self.classes == labels[:, None])).sum(1)
+
+    def with_logits(self, logits: np.ndarray) -> Self:
+        """New logits for the same classes, which now share all the probability."""
+        among = self.of_logits(logits)
+        return type(self)(np.take_along_axis(self.classes, among.classes, 1), among.logits, self.n_classes)
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(self.classes[rows], self.logits[rows], self.n_classes)

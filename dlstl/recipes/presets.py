@@ -12,6 +12,9 @@ LARGE_SOURCE = 20_000  # images, enough to train a deeper net from scratch
 MODEST_TARGET, SMALL_TARGET = 3000, 1000  # images
 FEW_IMAGES = 8  # of each identity
 
+LIGHT_ENCODER = "vit_small_patch14_dinov2.lvd142m"
+ENCODER = f"siglip2+{LIGHT_ENCODER}"
+
 Kind = Literal["small", "photos", "identities"]  # embeddings count as one of the last two
 
 
@@ -30,6 +33,8 @@ class Situation:
     modest_target: bool
     small_target: bool
     variant: str  # of the method
+    closed_form: bool = False  # the backbone is frozen, and nothing asks for the layers above it to be trained
+    has_source: bool = True
 
     @property
     def few_shot(self) -> bool:
@@ -93,6 +98,11 @@ PHOTOS = Preset(
     pretrain=Schedule(rounds=1, steps=500, batch=128, optimiser="adamw", lr=1e-3, weight_decay=0.05),
     adapt=Schedule(rounds=10, steps=50, batch=128, optimiser="adamw", lr=1e-3, weight_decay=0.05),
 )
+ALIGNED = Preset(  # in place of any other
+    "aligned",
+    "The backbone is frozen, so the layers above it are fitted in closed form.",
+    model=Net(backbone=ENCODER, size=(224, 224), frozen=True, aligned=True, frozen_stages=0, pooling="default"),
+)
 FINE_TUNE = Preset(
     "fine-tune",
     "The backbone is not frozen, and its published weights need a low rate.",
@@ -124,7 +134,9 @@ SMOKE = Preset(  # the one preset that is laid over a recipe
 
 def data_presets(situation: Situation) -> Iterator[Preset]:
     """Later presets override earlier ones."""
-    if situation.kind == "small":
+    if situation.closed_form:
+        yield ALIGNED
+    elif situation.kind == "small":
         yield SMALL
         if situation.few_shot:
             yield SMALL_FEW_SHOT

@@ -17,13 +17,15 @@ class Settings(BaseModel):
 
 class Net(Settings):
     backbone: str = "none"
-    """A built-in net such as `small` or `medium`, a timm name, or `none` for embeddings."""
+    """A built-in net such as `small`, `siglip2`, a timm name, several joined by `+`, or `none` for embeddings."""
     weights: str = ""
     """A .safetensors file of the timm backbone's weights, in place of the download."""
     size: tuple[Side, Side] = (224, 224)
     """The height and width that images are stretched to."""
     frozen: bool = False
     """Embed each image once, and train only what lies above the backbone."""
+    aligned: bool = False
+    """Fit what lies above a frozen backbone in closed form, by the `align` settings, in place of training it."""
     frozen_stages: NonNegativeInt = 0
     """How many of a ResNet's first stages, with its stem, are not trained."""
     last_stride: Literal[1, 2] = 2
@@ -124,6 +126,19 @@ class Clustering(Settings):
         return {key: value for key, value in settings.items() if key in Clustering.model_fields}
 
 
+class Alignments(Settings):
+    whitening: Annotated[float, Field(ge=0, le=0.5)] = 0.3
+    """Each direction is scaled by its variance to minus this power: 0 for no whitening, 0.5 for all."""
+    scale: PositiveFloat = 20
+    """What cosines are multiplied by, to give logits."""
+    edges: Neighbourhood = 5
+    """From each image in the target's graph."""
+    spreading: Share = 0.8
+    """The most that the graph outweighs an image's own prediction."""
+    iterations: NonNegativeInt = 5
+    """How often the classes' means in the target are taken again."""
+
+
 class Reranking(Settings):
     k1: Neighbourhood = 20
     """The size of the reciprocal neighbourhoods that Jaccard distance compares."""
@@ -151,6 +166,8 @@ class Config(Settings):
     shots: NonNegativeInt = 0
     split: str = ""
     ignore_cameras: bool = False
+    closed: bool = False
+    classes: tuple[str, ...] = ()
     predictions: bool = True
     smoke: bool = False
     minutes: NonNegativeFloat = 0
@@ -159,4 +176,5 @@ class Config(Settings):
     augment: Augment = Augment()
     pretrain: Schedule = Schedule()
     adapt: Schedule = Schedule()
+    align: Alignments = Alignments()
     method: dict[str, Any] = {}

@@ -32,15 +32,17 @@ def infer_task(
     labels: bool = False,
     class_names: bool = False,
 ) -> Task:
-    """The first that says: `--task`, `--shots`, a run's task, `--classes` or `--labels`, and then the data."""
+    """The first that says: `--task`, `--shots`, `--classes`, `--labels` with a source, a run's task, the data."""
     if named:
         return task_named(named)
-    if shots or (labels and of_run == Retrieve.name):
+    if shots or (labels and of_run == Retrieve.name and not sources):
         return FewShot()
+    if class_names or (labels and sources):
+        return Classify()
     if of_run:
         return task_named(of_run)
-    if labels or class_names:
-        return Classify() if sources or class_names else FewShot()
+    if labels:
+        return FewShot()
     sets = [*sources, *targets]
     known = {data.task for data in sets}
     source_labels = {label for data in sources for label in data.distinct("label")}
@@ -52,9 +54,15 @@ def infer_task(
             return Classify()
     elif any(data.distinct("camera") or "query" in data.distinct("split") for data in sets):
         return Retrieve()
-    elif target_labels and target_labels <= source_labels and not all(map(_is_number, target_labels)):
+    elif _mostly_among(target_labels, source_labels):
         return Classify()
     raise InputError(f"The task cannot be told from {' and '.join(data.name for data in sets)}. {_CHOICES}")
+
+
+def _mostly_among(target_labels: set[str], source_labels: set[str]) -> bool:
+    """Numbers do not count, since two sets may well number different identities alike."""
+    shared = target_labels & source_labels
+    return 2 * len(shared) > len(target_labels) and not all(map(_is_number, shared))
 
 
 def _is_number(label: str) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from dlstl.data.table import Data
 from dlstl.errors import some
-from dlstl.metrics.classification import score_classification
+from dlstl.metrics.classification import open_set_scores, score_classification
 from dlstl.progress import log
 
 _LARGEST_CONFUSION = 200  # classes; a larger matrix is too large to read or to keep
@@ -28,8 +28,8 @@ def report_class_mismatch(rows: Data, classes: Sequence[str]) -> None:
         log.info("The model has no class for these labels of %s, which count as wrong: %s", rows.name, some(unknown))
 
 
-def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str]) -> Scores:
-    """Classes are matched by name. `predicted` holds places in `classes`, or -1."""
+def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str], new: np.ndarray | None = None) -> Scores:
+    """Classes are matched by name. `predicted` holds places in `classes`, and `new` marks rows taken for none."""
     rows = rows.spelled_as(classes)
     present = rows.distinct("label")
     unknown = sorted(set(present) - set(classes))
@@ -44,4 +44,8 @@ def score_classes(rows: Data, predicted: np.ndarray, classes: Sequence[str]) -> 
     }
     if len(names) <= _LARGEST_CONFUSION:
         details |= {"classes": names, "confusion": scores.confusion.tolist()}
-    return Scores({"accuracy": scores.accuracy, "mean_class_accuracy": scores.mean_class_accuracy}, details)
+    metrics = {"accuracy": scores.accuracy, "mean_class_accuracy": scores.mean_class_accuracy}
+    if unknown:
+        truth, new = rows.codes("label", names), np.zeros(len(rows), bool) if new is None else new
+        metrics |= open_set_scores(truth, predicted, new, len(classes))
+    return Scores(metrics, details)

@@ -25,6 +25,10 @@ class Task:
         """What the model predicts, from the source's classes and those of the labelled target images."""
         raise NotImplementedError
 
+    def new_classes(self, source: Collection[str], labelled: Collection[str]) -> tuple[str, ...]:
+        """Those of `classes` that the source's classifier does not give."""
+        return self.classes(source, labelled)[len(source) * self.shares_classes :] if labelled else ()
+
     def check_target_labels(self, labelled: Collection[str]) -> None:
         """Refuse these classes of labelled target images if the task cannot learn from them."""
 

@@ -33,7 +33,7 @@ def test_a_run_explains_itself_and_can_be_moved(run, digits):
     rounds = [json.loads(line) for line in Path("moved/log.jsonl").read_text().splitlines()]
     assert [(e["stage"], e["round"]) for e in rounds] == [("pretrain", 1), ("pretrain", 2), ("adapt", 1), ("adapt", 2)]
     predicted = pd.read_csv("moved/predictions.csv")
-    right = [Path(path).parent.name == label for path, label in zip(predicted.path, predicted.label, strict=True)]
+    right = [Path(path).parent.name == label for path, label in zip(predicted.path, predicted.guess, strict=True)]
     assert run.metrics["accuracy"] == pytest.approx(100 * np.mean(right))
     assert dlstl.evaluate("moved", target=digits[1], device="cpu").metrics == run.metrics
 
@@ -82,7 +82,7 @@ def test_pretraining_is_reused_and_equals_starting_from_a_run(run, digits, monke
 
 def test_layers_that_a_starting_run_lacks_are_trained_on_the_source_first(run, digits):
     result = dlstl.adapt(*digits, from_run=run.run, method="transductive", settings=QUICK)
-    assert result.source_only["accuracy"] > 70
+    assert result.details["starting_run"]["accuracy"] > 70
     with pytest.raises(InputError, match="no classifier to go on from"):
         dlstl.adapt(*digits, from_run=result.run)
 
@@ -124,8 +124,8 @@ def test_given_labels_are_learned_from_and_not_scored():
     assert result.metrics["accuracy"] > 90
     assert dlstl.evaluate(result.run, target="handwritten:6,7").metrics == result.metrics
     Path("given.csv").write_text("path,label\nhandwritten#6,six\nhandwritten#7,seven\n")
-    named = dlstl.adapt("printed:0-4", "handwritten:6,7", labels="given.csv", settings=QUICK)
-    assert set(pd.read_csv(Path(named.run, "predictions.csv")).label) == {"six", "seven"}
+    named = dlstl.adapt("printed:0-4", "handwritten:6,7", labels="given.csv", task="few-shot", settings=QUICK)
+    assert set(pd.read_csv(Path(named.run, "predictions.csv")).guess) == {"six", "seven"}
 
 
 @pytest.mark.parametrize("variant", VARIANTS)

@@ -23,7 +23,7 @@ def test_without_the_graph_it_is_a_plain_k_nn_vote():
     assert table.label.tolist() == oracle.predict(target).tolist()
     assert table.confidence.to_numpy() == pytest.approx(oracle.predict_proba(target).max(1))
     rejecting = dlstl.transduce(source="s.npz", target="t.npz", graph=False).table
-    assert (rejecting.label == "").tolist() == (table.confidence < 0.5).tolist()
+    assert (rejecting.label == "").tolist() == (table.confidence < 0.75).tolist()
     assert (rejecting.label == "").any()
 
 

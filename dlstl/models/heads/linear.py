@@ -13,14 +13,12 @@ class LinearHead(nn.Module):
     def __init__(self, spec: Spec, width: int) -> None:
         super().__init__()
         self.target_classifier = classifier(spec.net.factors or width, len(spec.target_classes))
-        self.adds = bool(spec.target_classes)
-        self.shares_classes = task_named(spec.task).shares_classes
+        self.adds, self.temperature = bool(spec.target_classes), spec.temperature
+        self.shares_classes = task_named(spec.task).shares_classes and bool(spec.source_classes)
 
     def forward(self, outputs: Outputs, source_classifier: nn.Module) -> Tensor:
-        if not self.adds:
-            return source_classifier(outputs.factor_logits)
-        new = self.target_classifier(outputs.factor_logits)
-        return torch.cat([source_classifier(outputs.factor_logits), new], 1) if self.shares_classes else new
+        layers = [source_classifier] * (self.shares_classes or not self.adds) + [self.target_classifier] * self.adds
+        return torch.cat([layer(outputs.factor_logits) for layer in layers], 1) / self.temperature
 
 
 def classifier(width: int, classes: int) -> nn.Module:

@@ -1,0 +1,69 @@
+"""The default method on a frozen encoder's embeddings, from end to end. `adapt` and `transduce` share it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dlstl.graph.features import unit
+from dlstl.graph.knn import nearest
+from dlstl.pseudo_labels.alignment import Examples
+from dlstl.pseudo_labels.calibration import with_confidence
+from dlstl.pseudo_labels.evidence import gather_evidence, probabilities
+from dlstl.pseudo_labels.groups import find_groups, group_likeness
+from dlstl.pseudo_labels.predicted import Predicted
+from dlstl.pseudo_labels.self_training import Transduced, self_train
+from dlstl.recipes.settings import Alignments
+
+_WORTH_A_REFIT = 0.1  # the share of unknown images from which they distort the alignment
+
+
+@dataclass(frozen=True)
+class Fitted:
+    found: Transduced
+    predicted: Predicted  # calibrated
+    likeness: float  # at which unknown images were grouped
+
+
+def fit_frozen(
+    sources: Sequence[Examples],
+    target: np.ndarray,
+    labels: np.ndarray,
+    n_classes: int,
+    settings: Alignments,
+    *,
+    closed: bool,
+    device: str = "cpu",
+) -> Fitted:
+    """All rows have length one, and `labels` holds a class or -1. With no `sources`, the labelled rows stand in."""
+    given, known = labels >= 0, np.ones(len(target), bool)
+    labelled = [Examples(target[given], labels[given])] if given.any() else []
+    sources, labelled = (sources, labelled) if sources else (labelled, [])
+    found = self_train(sources, target, labels, n_classes, settings, known, device)
+    evidence = gather_evidence(sources, labelled, target, found)
+    unknown, right_if_known, right = probabilities(evidence)
+    unknown = np.where(given | closed, 0, unknown)
+    known, guess = unknown <= 0.5, found.top.guess
+    if _WORTH_A_REFIT <= 1 - known.mean() < 1 - 2 / len(known):
+        del found
+        found = self_train(sources, target, labels, n_classes, settings, known, device)
+        right = np.where(found.top.guess == guess, right, np.minimum(right, 0.5))
+    confidence = np.where(
+        given, 1, right_if_known if closed else np.where(known, right, np.minimum(right, 1 - unknown))
+    )
+    top = with_confidence(
+        found.top,
+        confidence,
+        np.maximum(1 - unknown, confidence).clip(np.where(known, 0.51, 0.01), np.where(known, 1, 0.49)),
+    )
+    likeness = group_likeness(found.features[known], top.guess[known]) if known.any() else 0.2
+    group = np.full(len(target), -1)
+    group[~known] = (
+        find_groups(unit(found.spreader.values(found.features, steps=2)[~known]), likeness) if not known.all() else 0
+    )
+    return Fitted(found, Predicted(found.features, top, group), likeness)
+
+
+def nearest_example(source: Examples, target: np.ndarray, device: str = "cpu") -> np.ndarray:
+    """The plain baseline: each image takes the label of the nearest labelled image, or class name."""
+    return source.labels[nearest(target, source.features, k=1, device=device).indices[:, 0]]
