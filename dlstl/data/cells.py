@@ -47,7 +47,7 @@ def read_cells(file: str, name: str) -> pd.DataFrame:
             elif suffix == ".parquet":
                 cells = _with_header(pd.read_parquet(io.BytesIO(content)))
             elif suffix in (".jsonl", ".ndjson", ".json"):
-                text = io.StringIO(as_text(content, name))
+                text = io.StringIO(as_text(content, name), newline=None)
                 cells = _with_header(pd.read_json(text, lines=suffix != ".json", dtype=False, convert_dates=False))
             else:
                 cells = _delimited(as_text(content, name), name)

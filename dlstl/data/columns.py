@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from dlstl.data.choices import Choices
-from dlstl.data.names import split_named, words
+from dlstl.data.names import split_named, whole_number, words
 from dlstl.data.table import COLUMNS
 from dlstl.errors import InputError, some
 
@@ -31,12 +32,17 @@ _USUAL = {
 }
 _OURS = _names("confidence guess group")  # what dlstl prints beside `label`
 _NEVER_LABELS = _names("text caption prompt description note notes comment url license width height size date index")
-_ONE_HOT = {"": 0, "0": 0, "0.0": 0, "false": 0, "1": 1, "1.0": 1, "true": 1}
+_ODD = 2  # a mark that is neither 0 nor 1
 
 
 def heading(cell: str) -> str:
     """`File Name` and `file_name` are one heading."""
     return "".join(words(cell))
+
+
+def _mark(cell: str) -> int:
+    number = {"": 0, "false": 0, "true": 1}.get(cell.lower(), whole_number(cell))
+    return number if number in (0, 1) else _ODD
 
 
 @dataclass
@@ -135,8 +141,8 @@ class Columns:
 
     def _label(self) -> list[str]:
         named, rest = self._called(_USUAL["label"]), [o for o in self._rest() if heading(o) not in _OURS]
-        binary = [other for other in rest if {value.lower() for value in self._values(other)} <= _ONE_HOT.keys()]
-        if len(binary) > 1 and not named and np.mean(self._marks(binary).sum(axis=1) == 1) >= 0.5:
+        binary = [] if named or self.table.empty else [o for o in rest if np.mean(self._marks([o]) == _ODD) <= 0.2]
+        if len(binary) > 1 and np.mean(self._marks(binary).sum(axis=1) == 1) >= 0.5:
             self.one_hot = binary
             return []
         if named or (self.has_header and heading(self.found.get("path", "path")) == "path"):
@@ -154,10 +160,12 @@ class Columns:
         return candidates
 
     def _marks(self, columns: list[str]) -> np.ndarray:
-        return self.table[columns].map(lambda cell: _ONE_HOT[cell.lower()]).to_numpy(dtype=np.int8)
+        return self.table[columns].map(cache(_mark)).to_numpy(dtype=np.int8)
 
     def _one_hot_labels(self) -> list[str]:
         marks = self._marks(self.one_hot)
+        for row, column in np.argwhere(marks == _ODD)[:1]:
+            raise InputError(f"{self.name}, row {self.table.index[row]}: {self.one_hot[column]} should be 0 or 1.")
         if len(several := np.flatnonzero(marks.sum(axis=1) > 1)):
             marked = some(np.array(self.one_hot)[marks[several[0]] == 1])
             raise InputError(

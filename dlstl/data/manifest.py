@@ -15,7 +15,7 @@ from dlstl.data.choices import without_choices
 from dlstl.data.columns import PATH_NAMES, Columns, heading
 from dlstl.data.decode import is_image
 from dlstl.data.locate import Locator
-from dlstl.data.names import normal, one_spelling, split_named
+from dlstl.data.names import normal, one_spelling, split_named, whole_number
 from dlstl.data.table import COLUMNS, SPLITS, Data, Row, Skipped, table_of
 from dlstl.errors import InputError, some, suggestion
 
@@ -105,7 +105,7 @@ def _rows(columns: Columns, locator: Locator) -> list[Row]:
         earlier, earlier_line = first.setdefault(paths[0], (label, line)) if label else (label, line)
         if label != earlier:
             raise InputError(f"{where}: {name} is labelled {label}, but {earlier} in row {earlier_line}.")
-        if number := re.fullmatch(r"0*(\d+)(\.0+)?", camera):  # 1, 01 and a spreadsheet's 1.0 are one camera
-            camera = number[1]
+        if (number := whole_number(camera)) is not None:
+            camera = str(number)
         rows.append((paths[0], label, normal(camera), split_of[split]))
     return rows

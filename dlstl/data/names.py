@@ -34,6 +34,11 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)))
 
 
+def whole_number(cell: str) -> int | None:
+    """The number that `1`, `01`, `1.0` or `1E+00` stands for, or None."""
+    return int(float(cell)) if re.fullmatch(r"\d{1,15}(\.0+)?(E\+00)?", cell, re.IGNORECASE) else None
+
+
 def split_named(name: str) -> str:
     """The split that a name such as `validation`, `training_set` or `val2017` stands for, or nothing."""
     meant = [word for word in words(name) if word not in _FILLERS and not word.isdecimal()]

@@ -43,6 +43,7 @@ def pairs(data):
         ("set/labels.csv", "path,label,campaign", "train/{id}.jpg,{label},spring"),
         ("set/labels.csv", "path,labels", "train/{id}.jpg,{label}"),
         ("set/labels.csv", "image,fox,pug", "{id},{code}.0,{other}.0"),
+        ("set/labels.csv", "image,fox,pug", "{id},{code}E+00,{other}E+00"),
         ("set/labels.csv", "path,label_fox,label_pug", "train/{id}.jpg,{code},{other}"),
         ("set/labels.csv", "", "train/{id}.jpg,{label}"),
         ("set/labels.csv", "", "{label},{id}"),
@@ -113,6 +114,12 @@ def test_two_marks_in_a_row_are_refused(files):
     written("set/m.csv", "image,fox,pug\na1,1,1", "{id},{code},{other}")
     with pytest.raises(InputError, match=r"row 2: several classes are marked \(fox, pug\)"):
         read("set/m.csv")
+
+
+def test_a_mark_that_is_no_number_is_refused(files):
+    save("set/train/e5.jpg")
+    with pytest.raises(InputError, match="row 2: fox should be 0 or 1"):
+        read(written("set/m.csv", "path,fox,pug\ntrain/e5.jpg,n/a,0", "train/{id}.jpg,{code},{other}"))
 
 
 def test_given_labels_find_the_targets_images_by_name(files):
