@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from dlstl.api.adapt import adapt, adapt_repeatedly, pretrain
     from dlstl.api.cache import cache
     from dlstl.api.describe import compare, describe, known_sets
-    from dlstl.api.embed import embed, search
+    from dlstl.api.embed import embed
     from dlstl.api.evaluate import evaluate
     from dlstl.api.export import export
     from dlstl.api.load import load
     from dlstl.api.report import report
     from dlstl.api.review import review
+    from dlstl.api.search import search
     from dlstl.api.transduce import transduce
     from dlstl.processes import together
 
@@ -31,7 +32,7 @@ _HOMES = {
     "describe": "api.describe",
     "known_sets": "api.describe",
     "embed": "api.embed",
-    "search": "api.embed",
+    "search": "api.search",
     "evaluate": "api.evaluate",
     "export": "api.export",
     "report": "api.report",

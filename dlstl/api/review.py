@@ -8,9 +8,10 @@ import pandas as pd
 
 from dlstl.api.transduce import transduce
 from dlstl.data.read import DataSpec, read
+from dlstl.data.table import Data
 from dlstl.errors import InputError
 from dlstl.inference.features import Features, config_of
-from dlstl.pipeline.given import read_given
+from dlstl.pipeline.given import Given, read_given, row_marks
 from dlstl.progress import quietly
 from dlstl.reporting import next_steps
 from dlstl.reporting.review import Mode, Review, review_page
@@ -37,7 +38,8 @@ def review(
 ) -> Review:
     """A page in which to correct what `transduce` says of `target`: all of it, or the sample of `ask` or `audit`.
 
-    The page saves a manifest for `labels` or for `evaluate`'s `audit`. Earlier `labels` are saved again with the new.
+    The page saves a manifest for `labels` or for `evaluate`'s `audit`. Earlier `labels`, and those that the run
+    learned from, are saved again with the new.
     """
     if ask is not None and audit is not None:
         raise InputError("Give --ask or --audit, not both: an audit's sample must be drawn at random.")
@@ -63,7 +65,7 @@ def review(
     mode: Mode = "audit" if audit else "ask" if ask else "all"
     with quietly():  # `transduce` has said how the target was read
         rows = read(target, data_root, config_of(run).get("seed", 0) if seed is None else seed).split(split)
-        given = {} if labels is None else read_given(labels, rows, labelling.classes)
+        given = _learned(stored, rows) | ({} if labels is None else read_given(labels, rows, labelling.classes))
         features = None
         if mode != "audit" and labelling.task != "retrieve" and "source_after" in sample:
             wanted = rows.take(rows.table["path"].isin(labelling.table["path"]) & ~rows.table["path"].duplicated())
@@ -85,3 +87,12 @@ def review(
     if file is not None:
         write(file, page.html)
     return page
+
+
+def _learned(run: Run, rows: Data) -> Given:
+    """The labels that the run was given for these images. Without them, the next run would forget their classes."""
+    description = run.description()
+    if not (labels := description["data"]["target"]["given"]):
+        return {}
+    marks = row_marks(rows, tuple(description["config"]["model"]["size"]), description["format"])
+    return {path: labels[mark] for path, mark in zip(rows.column("path"), marks, strict=True) if mark in labels}

@@ -17,6 +17,7 @@ from dlstl.inference.predictions import Labelling, identity_table, prediction_ta
 from dlstl.pipeline.audit import draw_audit
 from dlstl.pipeline.classification import Classification, Classified
 from dlstl.pipeline.given import only_given, read_given
+from dlstl.pipeline.hand_over import hand_over
 from dlstl.progress import log
 from dlstl.pseudo_labels.calibration import estimate_of, warning_about
 from dlstl.pseudo_labels.graph_labels import SOLVERS, GraphLabels
@@ -46,6 +47,9 @@ def transduce(
     reject: bool = True,
     ask: int | None = None,
     audit: int | None = None,
+    sort: DataSpec | None = None,
+    link: bool = False,
+    label_studio: DataSpec | None = None,
     backbone: str | None = None,
     recipe: str | Path | None = None,
     settings: load.Assignments = (),
@@ -58,13 +62,15 @@ def transduce(
     """Label every target image, from a run, a `source`, `classes` or a few `labels`; or find identities.
 
     With `ask`, return only that many unlabelled rows: those whose labels would help most. With `audit`, a sample
-    of that many, from whose labels `evaluate` measures the accuracy.
+    of that many, from whose labels `evaluate` measures the accuracy. `sort` is a folder to fill with copies of the
+    images, or links if `link`. `label_studio` is a file to write tasks to.
     """
     _check_options(solver, graph, ask, audit)
     config = config_of(run)
     seed = config.get("seed", 0) if seed is None else seed
     rows = by_content(read(target, data_root, seed).split(split))
     rows = rows.with_column("camera", "") if config.get("ignore_cameras") else rows
+    written = hand_over(rows, sort, link, label_studio, sample=bool(ask or audit))
     voters = None if source is None else _voters(by_content(read(source, data_root, seed)), smoke)
     known: Sequence[str] = voters.distinct("label") if voters else ()
     names = read_class_names(classes, known)
@@ -91,14 +97,14 @@ def transduce(
         embeddings = unit(features.of(rows))
         found, _ = discover(embeddings, rows.codes("camera"), clustering, features.device)
         table = identity_table(rows.column("path"), found, reject=reject)
-        return Labelling(table, kind.name, "dbscan", found.search, features=embeddings).as_listed(rows)
+        return written(Labelling(table, kind.name, "dbscan", found.search, features=embeddings).as_listed(rows))
 
     by_examples = kind.shares_classes and bool(voters or names)
     by_run = not by_examples and bool(of_run) and kind.name == features.run_task
     if audit:
         if not by_run or given:
             raise InputError("--audit measures a RUN as it is: give one, without --source, --classes or --labels.")
-        return _audit(features, rows, audit, seed, kind.name)
+        return written(_audit(features, rows, audit, seed, kind.name))
     known = known if by_examples or by_run else ()
     known = [*known, *sorted(set(given.values()) - set(known))]
     codes = only_given(rows, given).codes("label", known)
@@ -107,11 +113,15 @@ def transduce(
         features, rows, known, codes, load.validated(GraphLabels, layer), solver, closed or config.get("closed", False)
     )
     if ask and len(known) < 2:
-        return _questions(rows, known, unit(features.of(rows)), None, codes, ask, seed, kind.name, features.device)
+        return written(
+            _questions(rows, known, unit(features.of(rows)), None, codes, ask, seed, kind.name, features.device)
+        )
     result = way.from_examples(voters, names) if by_examples else way.from_run() if by_run else way.from_labels()
     if ask:
-        return _questions(rows, known, result.predicted.features, result, codes, ask, seed, kind.name, features.device)
-    return _labelling(rows, known, result, codes, kind.name, solver, reject=reject).as_listed(rows)
+        return written(
+            _questions(rows, known, result.predicted.features, result, codes, ask, seed, kind.name, features.device)
+        )
+    return written(_labelling(rows, known, result, codes, kind.name, solver, reject=reject).as_listed(rows))
 
 
 def _check_options(solver: str | None, graph: bool, ask: int | None, audit: int | None) -> None:

@@ -11,9 +11,12 @@ EXAMPLE = "dlstl search runs/digits --query handwritten --gallery printed --top 
 
 def command(
     query: Annotated[str, Option(metavar="DATA", help=f"What to look for: one image, {o.DATA}.")],
-    gallery: Annotated[str, Option(metavar="DATA", help="Where to look.")],
+    gallery: Annotated[str, Option(metavar="DATA", help="Where to look: images, or an .npz file that embed saved.")],
     run: o.OptionalRun = None,
     top: Annotated[int, Option(metavar="K", help="Matches for each query.")] = 10,
+    rerank: Annotated[bool, Option("--rerank", help="Order the matches by k-reciprocal re-ranking.")] = False,
+    camera: Annotated[str | None, Option(metavar="NAME", help="The run's camera that took the queries.")] = None,
+    ignore_cameras: Annotated[bool, Option("--ignore-cameras", help="Do not correct for the cameras.")] = False,
     split: o.TakenSplit = None,
     query_split: Annotated[str | None, Option(metavar="NAME", help="The same, for the queries alone.")] = None,
     gallery_split: Annotated[str | None, Option(metavar="NAME", help="The same, for the gallery alone.")] = None,
@@ -22,12 +25,15 @@ def command(
     device: o.Device = "auto",
     as_json: o.Json = False,
 ) -> None:
-    """Find each query's nearest gallery images, as CSV: query,rank,match,score."""
+    """Find each query's nearest gallery images, as CSV: query,rank,match,score,confidence."""
     matches = dlstl.search(
         run,
         query=query,
         gallery=gallery,
         top=top,
+        rerank=rerank,
+        camera=camera,
+        ignore_cameras=ignore_cameras,
         backbone=backbone,
         split=split,
         query_split=query_split,

@@ -23,6 +23,13 @@ def command(
     audit: Annotated[
         int | None, Option(metavar="N", help="List a sample of N images, by which to measure the accuracy.")
     ] = None,
+    sort: Annotated[
+        str | None, Option(metavar="FOLDER", help="Also copy the images into a subfolder for each label.")
+    ] = None,
+    link: Annotated[bool, Option("--link", help="With --sort, make symbolic links in place of copies.")] = False,
+    label_studio: Annotated[
+        str | None, Option(metavar="FILE.json", help="Also write tasks that Label Studio imports.")
+    ] = None,
     split: o.TakenSplit = None,
     data_root: o.DataRoot = None,
     task: o.Task = None,
@@ -48,6 +55,9 @@ def command(
         audit=audit,
         classes=classes,
         closed=closed,
+        sort=sort,
+        link=link,
+        label_studio=label_studio,
         backbone=backbone,
         recipe=recipe,
         settings=settings or (),

@@ -12,6 +12,7 @@ import pandas as pd
 
 from dlstl.data.columns import PATH_NAMES, heading
 from dlstl.data.decode import image_suffixes
+from dlstl.data.label_studio import exported_labels
 from dlstl.errors import InputError
 from dlstl.runs.spreadsheet import unguarded
 
@@ -47,8 +48,13 @@ def read_cells(file: str, name: str) -> pd.DataFrame:
             elif suffix == ".parquet":
                 cells = _with_header(pd.read_parquet(io.BytesIO(content)))
             elif suffix in (".jsonl", ".ndjson", ".json"):
-                text = io.StringIO(as_text(content, name), newline=None)
-                cells = _with_header(pd.read_json(text, lines=suffix != ".json", dtype=False, convert_dates=False))
+                text = as_text(content, name)
+                table = exported_labels(text, name) if suffix == ".json" else None
+                if table is None:
+                    table = pd.read_json(
+                        io.StringIO(text, newline=None), lines=suffix != ".json", dtype=False, convert_dates=False
+                    )
+                cells = _with_header(table)
             else:
                 cells = _delimited(as_text(content, name), name)
     except (InputError, MemoryError):

@@ -12,6 +12,7 @@ from dlstl.errors import InputError
 from dlstl.runs.atomic import atomic
 
 MAX_WIDTH = 65_536
+_MODEL = "dlstl_model"
 
 
 def read_embeddings(file: Path) -> Data:
@@ -29,17 +30,21 @@ def read_embeddings(file: Path) -> Data:
     if unknown := set(columns["split"]) - {"", *SPLITS}:
         raise InputError(f"{file}: the split {min(unknown)} is none of {', '.join(SPLITS)}.")
     origin = "" if "paths" in arrays else str(file.resolve())
-    return Data(str(file), pd.DataFrame(columns, dtype=object), features=features, origin=origin)
+    embedded_by = str(arrays.get(_MODEL, ""))
+    return Data(
+        str(file), pd.DataFrame(columns, dtype=object), features=features, origin=origin, embedded_by=embedded_by
+    )
 
 
-def write_embeddings(file: Path, data: Data, features: np.ndarray) -> None:
+def write_embeddings(file: Path, data: Data, features: np.ndarray, embedded_by: str = "") -> None:
     columns = {f"{column}s": data.column(column).astype(str) for column in COLUMNS if data.distinct(column)}
+    columns |= {_MODEL: np.array(embedded_by)} if embedded_by else {}
     with atomic(file) as stream:
         np.savez(stream, allow_pickle=False, features=features, **columns)
 
 
 def _load(file: Path) -> dict[str, np.ndarray]:
-    wanted = ["features", *(f"{column}s" for column in COLUMNS)]
+    wanted = ["features", _MODEL, *(f"{column}s" for column in COLUMNS)]
     try:
         with file.open("rb") as stream, np.lib.npyio.NpzFile(stream, allow_pickle=False) as archive:
             names = {name.lower(): name for name in archive.files}

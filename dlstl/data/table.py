@@ -55,6 +55,7 @@ class Data:
     task: str | None = None
     skipped: Skipped = field(default_factory=dict)
     origin: str = ""  # what ids stand for: a digest of `pixels`, or the place of an .npz file without paths
+    embedded_by: str = ""  # the model that made `features`, if their file records it
     reading: str = ""  # how the layout or the columns were read, and why
     # The rest is filled in once the files have been checked.
     listed: tuple[str, ...] = ()  # every path, in the user's order

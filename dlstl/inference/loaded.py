@@ -11,6 +11,8 @@ from PIL import Image
 from dlstl.blocks import map_blocks
 from dlstl.data.decode import decode_file
 from dlstl.errors import InputError
+from dlstl.inference.cameras import CameraOffsets
+from dlstl.inference.loaded_gallery import LoadedGallery
 from dlstl.inference.predictions import prediction_table
 from dlstl.inference.predictor import Predictor
 
@@ -23,8 +25,8 @@ class LoadedModel:
     A model that was trained on embeddings takes those instead. Each image is treated alone.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self.predictor = predictor
+    def __init__(self, predictor: Predictor, offsets: CameraOffsets | None = None) -> None:
+        self.predictor, self.offsets = predictor, offsets
         self.classes = list(predictor.model.spec.classes)
 
     def embed(self, images: Sequence[Picture] | Picture) -> np.ndarray:
@@ -43,6 +45,10 @@ class LoadedModel:
         paths = [os.fspath(image) if isinstance(image, str | os.PathLike) else "" for image in listed]
         decisions = self.predictor.of_pooled(pooled).decide()
         return prediction_table(paths, self.classes, decisions.without(list(faults)))
+
+    def gallery(self, file: str | os.PathLike[str]) -> LoadedGallery:
+        """An `.npz` file that `embed` saved with this model, ready to `search`."""
+        return LoadedGallery(self, file)
 
     def _listed(self, images: Sequence[Picture] | Picture) -> list[Picture]:
         if isinstance(images, np.ndarray):

@@ -19,6 +19,7 @@ from dlstl.errors import InputError
 from dlstl.graph.knn import nearest
 from dlstl.graph.swap import transduce
 from dlstl.inference.encoder import Encoder
+from dlstl.inference.provenance import Provenance
 from dlstl.models.files import load_model, weights_digest
 from dlstl.models.inference import checked_pass, full_precision, predict, update_bn_stats
 from dlstl.models.model import Model
@@ -48,8 +49,11 @@ class Predictor:
     def of_backbone(cls, name: str, images: Data, device: str) -> "Predictor":
         if name in (*SMALL_NETS, "none"):
             raise InputError(f"The net {name} has no weights until it is trained. Give a RUN, or a timm backbone.")
-        _check_kind(images, None)
-        size = suitable_size(name, (224, 112) if is_tall(typical_size(images)) else (224, 224))
+        if saved := Provenance.of_file(images):  # a gallery, whose queries must be taken at its size
+            size = suitable_size(name, saved.size)
+        else:
+            _check_kind(images, None)
+            size = suitable_size(name, (224, 112) if is_tall(typical_size(images)) else (224, 224))
         net = Net(backbone=name, size=size, neck=False)
         return cls(Model(Spec(task="retrieve", net=net), pretrained=True), choose_device(device))
 

@@ -3,6 +3,7 @@
 import time
 
 from dlstl.engine.loop import collapse_of
+from dlstl.inference.cameras import save_offsets
 from dlstl.inference.predictor import Predictor
 from dlstl.methods.registry import method_for
 from dlstl.models.files import load_model, save_model
@@ -52,6 +53,8 @@ def carry_out(
         signs = signs | ({"warning": warning} if warning else {})
     table = predictions(after, job, signs) if adapts and job.config.predictions else None
     write_row_files(run, job, table)
+    if table is not None and not after.model.spec.classes:
+        save_offsets(run.cameras_file, job.predicted, lambda rows: after(rows).features)
     write_sample(run.sample_file, report_sample(before, after, job, table))
     result = Result(
         run=None,

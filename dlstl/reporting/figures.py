@@ -55,10 +55,10 @@ def _short(text: str, most: int = 18) -> str:
 
 
 def curves(rounds: list[Record]) -> Figure | None:
-    """Each label-free sign, and each stage's losses, round by round; or None if there are neither."""
+    """Each label-free sign, and each stage's losses, round by round; or None if nothing was trained."""
     signs = [key for key in _SIGNS if any(key in entry["signs"] for entry in rounds)]
     stages = list(dict.fromkeys(entry["stage"] for entry in rounds if entry["losses"]))
-    if not (signs or stages):
+    if not stages:
         return None
     figure, panels = _panels(len(signs) + len(stages), 2.1)
     for key, axes in zip(signs, panels, strict=False):

@@ -39,15 +39,18 @@ def after_review(result: Result, target: str, file: str, *, audit: bool, split: 
         return _command("evaluate", run, "--target", target, *(["--split", split] if split else []), "--audit", file)
     if result.task == "retrieve":
         return _command("evaluate", run, "--target", file)
-    if not result.source:
-        return _command("transduce", run, "--target", target, "--labels", file) + " > labels.csv"
-    return _command("adapt", *_source(result), "--target", target, "--labels", file, "--out", _next_name(run))
+    settings = "--recipe", run, *(["--set", "shots=0"] if result.task == "few-shot" else [])
+    return _command(
+        "adapt", *_source(result), "--target", target, "--labels", file, *settings, "--out", _next_name(run)
+    )
 
 
 def _source(result: Result) -> list[str]:
     """Sets that were used together are named with a plus between."""
-    name = result.source or "DATA"
-    return [word for part in ([name] if Path(name).exists() else name.split("+")) for word in ("--source", part)]
+    name = result.source or ""
+    return [
+        word for part in ([name] if Path(name).exists() else name.split("+")) if part for word in ("--source", part)
+    ]
 
 
 def _next_name(run: str) -> str:

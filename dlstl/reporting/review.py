@@ -10,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from dlstl.data.cache import digest_of
+from dlstl.data.decode import typical_size
 from dlstl.data.table import Data
 from dlstl.inference.predictions import Labelling
 from dlstl.reporting.galleries import Gallery, galleries, title_of
@@ -18,6 +19,7 @@ from dlstl.reporting.thumbnails import data_url, file_name, readable_text, thumb
 from dlstl.runs.sample import Sample
 
 MOST_IMAGES = 5000
+_TINY = 32  # pixels a side. Such images are easier to read when they are shown small.
 _EXAMPLES = 3  # source pictures beside each choice
 
 Mode = Literal["all", "ask", "audit"]
@@ -79,7 +81,7 @@ def review_page(
             others = [] if labelling.likeliest is None else [classes[i] for i in labelling.likeliest[row] if i >= 0]
             names = list(dict.fromkeys([guess, *others]))[:3] if guess else []
             near = None if features is None or identities else features[row]
-            image["confidence"] = float(confidence)
+            image |= {"confidence": float(confidence), "group": labelling.table["group"].iat[row]}
             image["choices"] = [{"name": name, "examples": examples.nearest(name, near)} for name in names]
     content = {
         "id": digest_of(run, mode, paths, sorted(given.items())),
@@ -92,7 +94,7 @@ def review_page(
         ],
         "classes": [{"name": name, "example": examples.typical(name)} for name in sorted(classes, key=str.casefold)],
         "examples": examples.used,
-        "given": [[readable_text(path), label] for path, label in given.items()],
+        "given": [[readable_text(path), label] for path, label in given.items() if mode != "audit"],
     }
     script = TEMPLATES.get_template("review.js").render()
     left_out = len(labelling.table) - len(rows)
@@ -102,6 +104,7 @@ def review_page(
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         target=readable_text(target.name),
         identities=identities,
+        tiny=target.features is None and max(typical_size(target)) <= _TINY,
         left_out=left_out,
         then=readable_text(then),
         warnings=warnings,

@@ -13,10 +13,14 @@ from typing import BinaryIO
 from dlstl.errors import InputError
 from dlstl.processes import leads
 
-RUN_FILES = {"run.json", "results.json", "log.jsonl", "predictions.csv", "split.csv", "sample.npz"}
+RUN_FILES = {"run.json", "results.json", "log.jsonl", "predictions.csv", "split.csv", "sample.npz", "cameras.npz"}
 RUN_FILES |= {"model.safetensors", "checkpoint.safetensors", ".lock", ".names"}
 
-_ONNX = re.compile(rb"\x08.\x12", re.DOTALL)
+_STARTS = {  # of a model, and of Label Studio's tasks and interface
+    ".onnx": re.compile(rb"\x08.\x12", re.DOTALL),
+    ".json": re.compile(rb'\[\n\{"data": \{"image": "[^"]*", "path": '),
+    ".xml": re.compile(rb'<View idAttr="dlstl">'),
+}
 _REPORT = re.compile(  # how each format begins: page, table, Markdown, LaTeX, CSV and JSON
     (
         r"(?is:<!doctype html>.*dlstl</title>)|╭.*\s│ Data |\| Data \| Method |\\begin\{tabular\}.*\s.*\sData & Method "
@@ -89,4 +93,4 @@ def _is_earlier_output(file: Path, suffix: str) -> bool:
     if suffix in (".png", ".pdf"):
         return b"Matplotlib v" in file.read_bytes()
     with file.open("rb") as stream:
-        return bool((_ONNX if suffix == ".onnx" else _REPORT).match(stream.read(4096)))
+        return bool(_STARTS.get(suffix, _REPORT).match(stream.read(4096)))

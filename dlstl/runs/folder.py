@@ -31,6 +31,7 @@ class Run:
         self.predictions_file = self.folder / "predictions.csv"
         self.split_file = self.folder / "split.csv"
         self.sample_file = self.folder / "sample.npz"
+        self.cameras_file = self.folder / "cameras.npz"
         self.checkpoint_file = self.folder / "checkpoint.safetensors"
 
     @classmethod

@@ -92,6 +92,6 @@ def test_a_closed_pipe_ends_quietly():
     blobs("e", np.repeat(["a", "b"], 200))
     command = [sys.executable, "-m", "dlstl", "search", "--query", "e.npz", "--gallery", "e.npz", "--top", "300"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-        assert process.stdout.readline() == b"query,rank,match,score\n"
+        assert process.stdout.readline() == b"query,rank,match,score,confidence\n"
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)

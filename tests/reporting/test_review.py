@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -72,11 +73,15 @@ def test_naming_a_group_in_a_browser_gives_the_model_a_new_class(run, digits, sh
     assert page.locator(".tile .said").first.text_content() == f"✓ {MARKUP}"
     assert page.locator("img[onerror]").count() == 0
     new = [str(file) for file in Path(shop).resolve().iterdir() if not file.name.startswith(("zero", "one", "seven"))]
-    assert saved(page) == corrected | dict.fromkeys(new, MARKUP)
+    answers = saved(page)
+    assert answers == corrected | dict.fromkeys(new, MARKUP)
 
-    model = dlstl.load(dlstl.adapt(digits[0], shop, labels="answers.csv", settings=QUICK, device="cpu").run)
+    command = shlex.split(page.locator("#saved code").text_content())
+    assert cli("", *command[1:], "--set", "adapt.steps=20")[0] == 0
+    model = dlstl.load(command[-1])
     assert set(model.classes) == {"zero", "one", "seven", MARKUP}
     assert (model.predict(new).guess == MARKUP).mean() >= 0.75
+    assert dict(content_of(dlstl.review(command[-1], target=shop, ask=2).html)["given"]) == answers
 
 
 def test_an_asked_image_takes_one_key(run, digits, visit):
@@ -88,6 +93,25 @@ def test_an_asked_image_takes_one_key(run, digits, visit):
         place = [choice["name"] for choice in image["choices"]].index(truth[image["path"]])
         page.keyboard.press(str(place + 1) if place else "Enter")
     assert (len(truth), saved(page)) == (20, truth)
+
+
+def test_an_audit_shows_no_guess_and_saves_what_evaluate_reads(run, digits, visit):
+    images = content_of(dlstl.review(run.run, target=digits[1], audit=12, out="audit.html").html)["images"]
+    assert [set(image) for image in images] == [{"path", "name", "picture"}] * 12
+    page, truth = visit("audit.html"), {image["path"]: Path(image["path"]).parent.name for image in images}
+
+    def complete(letter):
+        for key in (letter, "Tab", "Enter"):
+            page.keyboard.press(key)
+
+    complete("s")
+    assert list(saved(page, "Control+s").values()) == ["seven", *[""] * 11]  # so that a skipped image is noticed
+    page.keyboard.press("Control+z")
+    for label in truth.values():
+        complete(label[0])
+    assert saved(page, "Control+s") == truth
+    metrics = dlstl.evaluate(run.run, target=digits[1], audit="audit.csv").metrics
+    assert metrics["low"] < run.metrics["accuracy"] <= metrics["high"]
 
 
 def test_selecting_undoing_and_earlier_answers(run, shop, visit):

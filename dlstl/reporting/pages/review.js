@@ -79,7 +79,7 @@ function cell(text) {
 }
 
 function save() {
-  const labels = new Map(AUDIT ? [] : given);
+  const labels = new Map(given);
   images.forEach((image, index) => labels.set(image.path, answers[index]));
   const rows = [["path", "label"], ...[...labels].filter(([, label]) => label || AUDIT)];
   const text = rows.map((row) => row.map(cell).join(",") + "\n").join("");
@@ -157,7 +157,7 @@ function drawSection(section) {
 
 function drawTile(index) {
   const guess = guessOf(index);
-  const said = sectionOf[index].kind === "group" ? "new" : guess ? `${guess} · ${percent(images[index].confidence)}` : "";
+  const said = images[index].group || (guess ? `${guess} · ${percent(images[index].confidence)}` : "");
   tiles[index].children[1].textContent = answers[index] ? `✓ ${answers[index]}` : said;
   tiles[index].classList.toggle("answered", answers[index] !== "");
 }
@@ -177,7 +177,7 @@ function drawPanel() {
   byId("picture").src = image.picture || NO_PICTURE;
   byId("name").textContent = selected.size ? `${selected.size.toLocaleString("en")} selected` : image.name;
   byId("state").textContent = answers[current] ? `Your answer: ${answers[current]}`
-    : sectionOf[current].kind === "group" ? "Probably of no known class"
+    : image.group ? "Probably of no known class"
     : guess ? `Guess: ${guess}, ${percent(image.confidence)} sure` : "No answer yet";
   byId("choices").replaceChildren(...(image.choices ?? []).map((each, at) => choiceButton(each.name, each.examples, at + 1)));
   const done = answers.filter(Boolean).length;
