@@ -15,20 +15,22 @@ _FEWEST = 0.1  # of the rows; fewer copies than this do a graph no harm
 _SAMPLE, _MOST_COMPARED = 200, 1000
 
 
-def distinct_shots(features: np.ndarray, device: str = "cpu") -> tuple[np.ndarray, np.ndarray]:
-    """The row that stands for each group of copies, and each row's place among those."""
+def distinct_shots(features: np.ndarray, device: str = "cpu", *, near: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    """The first of each group of copies, and each row's place among those. Only exact ones, unless `near`."""
     first, places = identical(np.asarray(features, np.float32))
     if len(first) > (1 - _FEWEST) * len(places):
         first = places = np.arange(len(places))
-    rows = unit(features[first] if len(first) < len(places) else features)
-    if len(rows) < 4:
+    if len(first) < 4:
         return np.arange(len(places)), np.arange(len(places))
+    if not near:
+        return first, places
+    rows = unit(features[first] if len(first) < len(places) else features)
     sample = nearest(rows[:: max(1, len(rows) // _SAMPLE)], rows, k=_LONGEST_BURST + 1, device=device)
     if np.mean(_copies(sample.similarities[:, 1:]) > 0) < _FEWEST:
         return first, places
-    near = nearest(rows, k=_LONGEST_BURST, device=device)
-    row, column = np.nonzero(np.arange(near.indices.shape[1]) < _copies(near.similarities)[:, None])
-    links = coo_array((np.ones(len(row)), (row, near.indices[row, column])), shape=(len(rows), len(rows)))
+    graph = nearest(rows, k=_LONGEST_BURST, device=device)
+    row, column = np.nonzero(np.arange(graph.indices.shape[1]) < _copies(graph.similarities)[:, None])
+    links = coo_array((np.ones(len(row)), (row, graph.indices[row, column])), shape=(len(rows), len(rows)))
     _, kept, group = np.unique(connected_components(links, directed=False)[1], return_index=True, return_inverse=True)
     return (first[kept], group[places]) if _have_kin(rows[kept], np.bincount(group) > 1) else (first, places)
 

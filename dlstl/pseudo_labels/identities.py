@@ -7,6 +7,7 @@ import numpy as np
 
 from dlstl.graph.cluster import Identities, find_identities
 from dlstl.graph.features import centre, unit
+from dlstl.graph.near_copies import distinct_shots
 from dlstl.recipes.settings import Clustering
 
 _SMALL_K1 = 8  # suits two or three images of each identity
@@ -18,7 +19,18 @@ _TIGHTNESS, _SAMPLE = 0.7, 200
 def discover(
     features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float = math.inf
 ) -> tuple[Identities, int]:
-    """The identities, and the k1 that found them: with `shrink`, the largest that the data bears out.
+    """The identities, and the k1 that found them. Copies count once; so do near ones, unless there are cameras."""
+    first, places = distinct_shots(features, device, near=cameras.min() == cameras.max())
+    if len(first) == len(places):
+        return _discover(features, cameras, settings, device, most_k1)
+    found, k1 = _discover(features[first], cameras[first], settings, device, most_k1)
+    return Identities(found.labels[places], found.confidence[places], found.search), k1
+
+
+def _discover(
+    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float
+) -> tuple[Identities, int]:
+    """With `shrink`, k1 is the largest that the data bears out.
 
     Neighbourhoods that are larger than an identity find little to agree on. So they are believed only if they put
     nearly as many images in clusters as small ones do, and in few rows, only if those clusters are tight. None is

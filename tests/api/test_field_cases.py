@@ -207,7 +207,7 @@ def test_a_source_is_embedded_with_its_own_statistics():
 
     source = blobs("s", CLASSES)
     np.savez("t", features=blobs("t", CLASSES, seed=1) + 10, labels=CLASSES)
-    adapt("s.npz", "t.npz")
+    adapt("s.npz", "t.npz", settings={**BRIEF, "model.aligned": False})
     rows = read("s.npz")
     embedded = Features.choose("r", None, "cpu", rows).of(rows, source=True)
     standard = (source - source.mean(0)) / source.std(0)

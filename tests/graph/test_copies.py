@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from sklearn.metrics import adjusted_rand_score
 
 from dlstl.graph import knn
 from dlstl.graph.features import unit
 from dlstl.graph.near_copies import distinct_shots
 from dlstl.graph.other_files import nearest_other_files
+from dlstl.pseudo_labels.identities import discover
+from dlstl.recipes.settings import Clustering
 
 
 def rows(count, seed=0):
@@ -55,3 +58,8 @@ def test_a_bursts_frames_are_one_shot(spread):
 def test_identities_are_not_taken_for_bursts_however_tight(shots, frames):
     features = filmed(44, shots, frames, 0.3)
     assert len(distinct_shots(features)[0]) == len(features)
+
+
+def test_identities_filmed_in_bursts_are_found_as_if_photographed_once():
+    found, _ = discover(filmed(44, 6, 10, 0.5), np.full(2640, -1), Clustering(), "cpu")
+    assert adjusted_rand_score(np.arange(44).repeat(60), found.labels) > 0.95
