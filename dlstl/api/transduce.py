@@ -172,7 +172,9 @@ def _questions(
     device: str,
 ) -> Labelling:
     decisions = _undecided(len(rows)) if result is None else result.decisions
-    chosen = worth_asking(features, 1 - decisions.confidence, given, count, seed, device)
+    chosen = worth_asking(
+        features, 1 - decisions.confidence, given, count, 0 if result is None else len(classes), seed, device
+    )
     asked = replace(decisions.take(chosen), reliable=np.zeros(len(chosen), bool))
     top = result and result.predicted.top
     table = prediction_table(rows.column("path")[chosen], classes, asked)

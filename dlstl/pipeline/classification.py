@@ -9,7 +9,7 @@ from dlstl.data.samplers import rank_in_group
 from dlstl.data.table import Data
 from dlstl.errors import InputError
 from dlstl.graph.features import centre, unit
-from dlstl.inference.examples import name_examples
+from dlstl.inference.examples import name_examples, names_to_read
 from dlstl.inference.features import Features
 from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.frozen import fit_frozen, nearest_example
@@ -44,7 +44,7 @@ class Classification:
         else:
             known, target = map(unit, features.of_both(source, self.rows, source=True))
             examples.append(Examples(known, source.codes("label", self.classes)))
-        if names:
+        if names := names_to_read(names, source.distinct("label") if source else (), features.predictor):
             assert features.predictor is not None
             examples.append(name_examples(names, self.classes, features.predictor))
         baseline = nearest_example(examples[0], target, device)

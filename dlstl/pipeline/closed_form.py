@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from dlstl.data.table import Data
-from dlstl.inference.examples import name_examples
+from dlstl.inference.examples import name_examples, names_to_read
 from dlstl.inference.predictor import Predictor
 from dlstl.models.model import Model
 from dlstl.pipeline.job import Job
@@ -26,7 +26,10 @@ def labelled_examples(job: Job, untrained: Predictor, most: int | None = None) -
     rows = own if len(own) and not (job.task.shares_classes and (len(job.source) or job.config.classes)) else job.source
     rows = rows if most is None else rows.take(thinned(np.arange(len(rows)), most))
     found = [Examples(untrained(rows, source=True).features, rows.codes("label", classes))] if len(rows) else []
-    return found + ([name_examples(job.config.classes, classes, untrained)] if job.config.classes else [])
+    names = (
+        names_to_read(job.config.classes, job.source.distinct("label"), untrained) if job.task.shares_classes else ()
+    )
+    return found + ([name_examples(names, classes, untrained)] if names else [])
 
 
 def source_only(job: Job, untrained: Predictor) -> Predictor:

@@ -19,6 +19,7 @@ class Examples:
 
     features: np.ndarray
     labels: np.ndarray
+    are_names: bool = False
 
     @property
     def classes(self) -> np.ndarray:

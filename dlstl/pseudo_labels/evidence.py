@@ -78,15 +78,16 @@ def gather_evidence(
 def probabilities(evidence: Evidence) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """That each image is of no known class; that its guess is right if it is of a known one; and that it is right."""
     weights = _weights()
-    evidence = with_unknown_share(evidence, _regression(evidence, weights["unknown, alone"]))
+    evidence = with_unknown_share(evidence, weights["unknown, alone"])
     unknown, right_if_known, right = (
         _regression(evidence, weights[name]) for name in ("unknown", "right, if known", "right")
     )
     return unknown, right_if_known, right
 
 
-def with_unknown_share(evidence: Evidence, alone: np.ndarray) -> Evidence:
-    """Where many images look unknown, each of them is likelier to be."""
+def with_unknown_share(evidence: Evidence, weights: dict[str, float]) -> Evidence:
+    """Where many images look unknown under these weights, each of them is likelier to be."""
+    alone = _regression(evidence, weights)
     return evidence | {
         "unknown, alone": log_odds(alone, 1e-4),
         "unknown share": float(log_odds(np.square(alone).mean(), 1e-3)),

@@ -10,7 +10,7 @@ from dlstl.pseudo_labels.spreading import spread
 from dlstl.pseudo_labels.top_classes import TopClasses
 
 _ONE_WAY = 0.1  # the weight of an edge that is not returned, so that a rare class is not swallowed
-_GIVEN_WEIGHT = 5  # a labelled image counts as this many others
+_GIVEN_WEIGHT = 2  # a labelled image counts as this many others
 _SOURCE_WEIGHT = 2  # and the source's class mean as this many
 
 

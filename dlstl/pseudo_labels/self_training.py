@@ -1,19 +1,18 @@
 """The default method on a frozen encoder's embeddings. `adapt` and `transduce` share it, and it trains no net."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from dlstl.graph.features import unit
 from dlstl.graph.knn import Neighbours, nearest
-from dlstl.pseudo_labels.alignment import Alignment, Examples, align, thinned
+from dlstl.pseudo_labels.alignment import Alignment, Examples, align
+from dlstl.pseudo_labels.ensemble import Ensemble, with_new_classes
 from dlstl.pseudo_labels.prototypes import Prototypes, Spreader, weights_of
-from dlstl.pseudo_labels.source_classifier import SourceClassifier, nearest_of_each_class, spread_of
 from dlstl.pseudo_labels.top_classes import TopClasses
 from dlstl.recipes.settings import Alignments
 
-Scores = Callable[[np.ndarray], np.ndarray]
 _FULL_SHIFT = 0.05  # from this shift on, the target's own structure counts in full
 _TARGET_SHARE = 0.5  # of the logits, that the classes' means in the target give
 _SPARSE = 3  # images of each class, at which the graph has half its strength
@@ -48,18 +47,21 @@ def self_train(
     """All rows have length one. `labels` holds a class or -1, and only the `known` rows are learned from."""
     alignment = align(sources[0], target if known.all() else target[known], settings.whitening)
     features = alignment(target)
-    classifiers = [SourceClassifier.fit(alignment.of_examples(each), features, alignment.shift) for each in sources]
-    neighbours = nearest(features, k=settings.edges, device=device)
-    scores, weights = _combined(classifiers, features, n_classes)
-    scores = _with_labelled(scores, features, labels, neighbours.indices)
-    first = TopClasses.of_blocks(lambda rows: settings.scale * scores(features[rows]), len(features), n_classes)
+    density = len(features) / (len(features) + _SPARSE * n_classes)
+    ensemble = Ensemble(sources, alignment, target, features, labels, n_classes, density)
+    neighbours, weights = nearest(features, k=settings.edges, device=device), ensemble.weights
+    scores = with_new_classes(
+        lambda rows: ensemble(target[rows], features[rows]),
+        features,
+        np.where(ensemble.unnamed[labels] < 0, labels, -1),
+    )
+    first = TopClasses.of_blocks(lambda rows: settings.scale * scores(rows), len(features), n_classes)
 
     # The target's own structure is trusted if the domains differ, and the source's classes are clusters.
     need = min(1.0, alignment.shift / _FULL_SHIFT) if (labels < 0).all() else 1.0
-    trust = max(0.0, 1 - 2 * classifiers[0].overlap)
-    density = len(features) / (len(features) + _SPARSE * n_classes)
+    trust = max(0.0, 1 - 2 * ensemble.overlap)
     spreader = Spreader(neighbours, settings.spreading * need * density * (1 + trust) / 2, labels)
-    mix, counted = _TARGET_SHARE * need * trust, weights_of(labels, known)
+    mix, counted = _TARGET_SHARE * need * trust * density, weights_of(labels, known)
     top = spreader(first)
     prototypes = Prototypes(features, top, weights, counted)
     pull = np.interp(_evenness(top.guess[known], n_classes), _EVENNESS, np.multiply(_PRIOR_WEIGHT, (trust, density)))
@@ -72,7 +74,7 @@ def self_train(
     final = settings.scale * ((1 - own) * weights + own * unit(prototypes.sums))
     directions = np.where(weights.any(1, keepdims=True), weights, final)
     return Transduced(
-        alignment, features, final, directions, first, top, neighbours, spreader, prototypes, classifiers[0].overlap
+        alignment, features, final, directions, first, top, neighbours, spreader, prototypes, ensemble.overlap
     )
 
 
@@ -86,52 +88,3 @@ def classes_in_use(labels: np.ndarray) -> float:
     """The exponential of the labels' entropy."""
     shares = np.unique(labels, return_counts=True)[1] / len(labels)
     return float(np.prod(shares**-shares))
-
-
-def _combined(classifiers: list[SourceClassifier], features: np.ndarray, n_classes: int) -> tuple[Scores, np.ndarray]:
-    """Each class's mean score among the classifiers that know it, and linear weights that come close to those."""
-    spreads = [spread_of(each(thinned(features, 512))) for each in classifiers]
-    voices = np.bincount(np.concatenate([each.classes for each in classifiers]), minlength=n_classes)
-    shares = [
-        (spreads[0] / spread / voices[each.classes]).astype(np.float32)
-        for each, spread in zip(classifiers, spreads, strict=True)
-    ]
-    weights = np.zeros((n_classes, features.shape[1]), np.float32)
-    for each, share in zip(classifiers, shares, strict=True):
-        weights[each.classes] += share[:, None] * each.linear
-
-    def scores(rows: np.ndarray) -> np.ndarray:
-        if len(classifiers[0].classes) == n_classes and len(classifiers) == 1:
-            return classifiers[0](rows)
-        total = np.tile(np.where(voices, 0, -1).astype(np.float32), (len(rows), 1))
-        for each, share in zip(classifiers, shares, strict=True):
-            total[:, each.classes] += share * each(rows)
-        return total
-
-    return scores, weights
-
-
-def _with_labelled(scores: Scores, features: np.ndarray, labels: np.ndarray, neighbours: np.ndarray) -> Scores:
-    """A class also scores by its labelled target images.
-
-    Images of one domain are more alike than those of two, so these cosines are scaled: an image's farthest listed
-    neighbour then scores what its best class typically does.
-    """
-    if (labels < 0).all() or not neighbours.size:
-        return scores
-    rows = np.flatnonzero(labels >= 0)
-    rows, sample = rows[np.argsort(labels[rows], kind="stable")], thinned(np.arange(len(features)), 2048)
-    labelled, across = Examples(features[rows], labels[rows]), scores(features[sample])
-    guess = across.argmax(1)
-    order = sample[np.lexsort((np.random.default_rng(0).random(len(sample)), guess))]
-    mates = np.diff(np.sort(guess)) == 0
-    within = (features[order[1:]] * features[order[:-1]]).sum(1)[mates]
-    gain = np.median(across.max(1)) / max(np.median(across.max(1)), np.quantile(within, 0.75) if mates.any() else 1)
-    means = unit(labelled.means())
-
-    def both(part: np.ndarray) -> np.ndarray:
-        total, alike = scores(part), np.maximum(nearest_of_each_class(part, labelled), part @ means.T)
-        total[:, labelled.classes] = np.maximum(total[:, labelled.classes], gain * alike)
-        return total
-
-    return both
