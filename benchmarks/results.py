@@ -48,6 +48,10 @@ def varied(row: Row, name: str, settings: dict[str, Any]) -> Row:
     return replace(row, name=f"{row.name}-{name}", options=options)
 
 
+def changed(row: Row, **changes: dict[str, Any]) -> list[Row]:
+    return [row, *(varied(row, name, settings) for name, settings in changes.items())]
+
+
 def resnet18(*size: int) -> dict[str, Any]:
     return {"model.backbone": "resnet18.tv_in1k", "model.size": size}
 
@@ -58,6 +62,7 @@ def default(source: str, target: str, seeds: int = 1, **options: Any) -> Row:
 
 def tables(root: Path) -> dict[str, list[Row]]:
     chairs = str(root / "chairs/chairs.csv")
+    brief, pretrained = {"adapt.rounds": 4, "adapt.steps": 40}, {"method.pretrain": True, "pretrain.steps": 600}
     return {
         "default-reid": [default("cuhk03", "market")],
         "default-retrieval": [
@@ -106,13 +111,34 @@ def tables(root: Path) -> dict[str, list[Row]]:
             for task in OFFICE_TASKS
             for name in SENER_VARIANTS
         ],
+        "sener-solvers": [
+            Row(name, "printed", "handwritten", {"method": "transductive", "settings": {"method.solver": name}})
+            for name in ("swap", "icm")
+        ],
         "baselines": [
             Row("dann", "svhn", "mnist", {"method": "dann"}),
             Row("mmd", "svhn", "mnist", {"method": "mmd"}),
             Row("control", "svhn", "mnist", {"method": "mmd", "settings": {"method.weight": 0}}),
         ],
+        "literal-cfsm": [
+            Row("as-written", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist"}),
+            *changed(
+                Row("4-rounds", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist", "settings": {"adapt.rounds": 4}}),
+                weak_entropy={"method.target_entropy": 0.1},
+                joint_ft={"method.variant": "joint-ft"},
+                spread={"method.spread": 1},
+                spread_control={"method.spread": 1, "method.variant": "control"},
+            ),
+        ],
+        "literal-sener": changed(
+            Row("160-steps", "mnist", "mnist-m", {"recipe": "sener-mnist", "split": "test", "settings": brief}),
+            cosines={"method.normalise": True, "method.variant": "no-reject"},
+            pretrained=pretrained,
+            pretrained_cosines=pretrained | {"method.normalise": True, "method.scale": 8},
+            pretrained_neck=pretrained | {"model.neck": True},
+            pretrained_invert=pretrained | {"augment.invert": 0.5},
+        ),
         "literal": [
-            Row("cfsm-svhn-mnist", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist"}),
             Row("cfsm-few-shot", *FEW_SHOT, {"recipe": "cfsm-few-shot"}),
             Row("sener-mnist", "mnist", "mnist-m", {"recipe": "sener-mnist"}),
             Row("sener-office", "amazon", "webcam", {"recipe": "sener-office"}),

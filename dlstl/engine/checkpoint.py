@@ -68,9 +68,10 @@ class Checkpoint:
             return PartOfRound()
         self._restore(parts, self.steps_file)
         torch.set_rng_state(parts["steps"]["rng"])
-        if notes["signs"] == signs:  # a GPU may cluster a little differently the second time
-            for name, tensor in self.method.round_state().items():
-                tensor.copy_(parts["method"][name])
+        if notes["signs"] != signs:  # a GPU may cluster a little differently the second time
+            return PartOfRound(notes["done"], seconds=notes["seconds"])
+        for name, tensor in self.method.round_state().items():
+            tensor.copy_(parts["method"][name])
         return PartOfRound(notes["done"], parts["steps"]["losses"], notes["seconds"])
 
     def _frozen(self) -> Tensors:

@@ -21,7 +21,7 @@ from dlstl.pipeline import probe
 from dlstl.pipeline.budget import Workload, within_budget
 from dlstl.progress import log
 from dlstl.recipes import presets
-from dlstl.recipes.load import Layer, flattened, merged, under, validated
+from dlstl.recipes.load import Layer, flattened, merged, recipe, recipe_names, under, validated
 from dlstl.recipes.presets import Kind, Preset, Situation
 from dlstl.recipes.settings import Config
 from dlstl.runs.folder import Run
@@ -64,6 +64,8 @@ def as_begun(overrides: Overrides, run: Run) -> Overrides:
     log.info("%s keeps the settings that dlstl %s chose", run.folder, release)
     options = validated(method_for(then.method_name, then.task).Options, then.method, "method.")
     kept = {**then.model_dump(include={"model", "augment", "pretrain", "adapt"}), "method": options.model_dump()}
+    if description.get("recipe") in recipe_names() and overrides.recipe == recipe(description["recipe"]):
+        return Overrides(merged(overrides.recipe, kept), overrides.options)  # the papers' recipes change too
     return Overrides(merged(kept, overrides.recipe), overrides.options)
 
 

@@ -14,7 +14,7 @@ from dlstl.errors import InputError
 from dlstl.processes import leads
 
 RUN_FILES = {"run.json", "results.json", "log.jsonl", "predictions.csv", "split.csv", "sample.npz", "cameras.npz"}
-RUN_FILES |= {"model.safetensors", "checkpoint.safetensors", ".lock", ".names"}
+RUN_FILES |= {"model.safetensors", "checkpoint.safetensors", "checkpoint.steps.safetensors", ".lock", ".names"}
 
 _STARTS = {  # of a model, and of Label Studio's tasks and interface
     ".onnx": re.compile(rb"\x08.\x12", re.DOTALL),

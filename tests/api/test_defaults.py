@@ -9,8 +9,9 @@ from made import QUICK, blobs, same_weights
 
 import dlstl
 from dlstl.data.read import read
-from dlstl.pipeline.configure import Overrides, configure
+from dlstl.pipeline.configure import Overrides, as_begun, configure
 from dlstl.recipes import load
+from dlstl.runs.folder import Run
 
 
 def chosen(digits, rows, task, method):
@@ -94,3 +95,14 @@ def test_a_papers_recipe_is_complete_in_itself(name, digits):
     assert configs[0] == configs[1]
     if recipe["method_name"] == "cfsm":
         assert (configs[0].adapt.label_smoothing, configs[0].method["neighbours"]) == (0.1 * (name == "cfsm-reid"), 3)
+
+
+def test_an_earlier_releases_run_keeps_the_papers_recipe_as_it_was(digits):
+    def config_for(overrides):
+        return configure(overrides, "classify", *map(read, digits), "cpu")[0]
+
+    recipe = load.recipe("cfsm-svhn-mnist")
+    then = config_for(Overrides(recipe, {"adapt": {"rounds": 5, "label_smoothing": 0.1}}))
+    description = {"format": 1, "versions": {"dlstl": "0.0.1"}, "recipe": "cfsm-svhn-mnist", "data": {}}
+    Path("run.json").write_text(json.dumps(description | {"config": then.model_dump(mode="json")}))
+    assert config_for(as_begun(Overrides(recipe, {}), Run("."))) == then
