@@ -19,6 +19,7 @@ Picture = Image.Image | np.ndarray  # an array if it has more than 8 bits a chan
 
 # Pillow names these, but cannot decode them, or would start another program to do so.
 _NOT_IMAGES = {"BUFR", "EPS", "GRIB", "HDF5", "IPTC", "MPEG", "WMF"}
+MOST_STRETCH = 3
 _NOT_AN_IMAGE = "not an image"
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -62,11 +63,13 @@ def is_image(name: str) -> bool:
 
 
 def decode(data: Data, path: str, size: Size, *, whole: bool = False) -> np.ndarray:
-    """One row's image as (height, width, 3) uint8, upright, stretched to `size`. `whole` skips no JPEG detail."""
+    """One row's image as (height, width, 3) uint8, upright. `whole` skips no JPEG detail, and never folds."""
     name, _, row = path.rpartition("#")
     if name in data.pixels:
         return as_pixels(Image.fromarray(data.pixels[name][int(row)]), size)
-    return as_pixels(load_picture(path, None if whole else least_side(size)), size, data.scales.get(path))
+    if whole:
+        return stretched(as_rgb(load_picture(path), data.scales.get(path)), size)
+    return as_pixels(load_picture(path, least_side(size)), size, data.scales.get(path))
 
 
 def least_side(size: Size) -> int:
@@ -88,8 +91,32 @@ def decode_file(file: str | IO[bytes] | Picture, size: Size, name: str, scales: 
 
 
 def as_pixels(image: Picture, size: Size, scale: Scale | None = None) -> np.ndarray:
+    """Stretched to `size`; or, if that would squash it too far, folded.
+
+    A panorama's halves are then put one above the other. They overlap by its height, so that any square of it is whole
+    in one of them. A very tall image's halves stand side by side.
+    """
     height, width = size
     image = as_rgb(image, scale)
+    if not may_fold(size) or max(image.size) <= MOST_STRETCH * min(image.size):
+        return stretched(image, size)
+    half = (image.width + image.height) // 2
+    if image.width > image.height:
+        boxes = [(left, 0, left + half, image.height) for left in (0, image.width - half)]
+        sizes = [(height // 2, width), (height - height // 2, width)]
+    else:
+        boxes = [(0, top, image.width, top + half) for top in (0, image.height - half)]
+        sizes = [(height, width // 2), (height, width - width // 2)]
+    return np.concatenate(list(map(stretched, map(image.crop, boxes), sizes)), axis=int(image.width < image.height))
+
+
+def may_fold(size: Size) -> bool:
+    """Only for the large, square inputs of photo encoders. Other shapes were chosen to suit their images."""
+    return size[0] == size[1] >= 128
+
+
+def stretched(image: Image.Image, size: Size) -> np.ndarray:
+    height, width = size
     # One axis at a time, because Pillow's own order, and so its rounding, changes with its version.
     across = image.resize((width, image.height), Image.Resampling.BILINEAR)
     return np.asarray(across.resize((width, height), Image.Resampling.BILINEAR))

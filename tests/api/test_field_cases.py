@@ -198,8 +198,9 @@ def test_pretraining_for_retrieval_scores_identities_that_it_did_not_see(cli):
 def test_an_adapted_starting_run_is_not_called_source_only():
     blobs("s", CLASSES)
     blobs("t", CLASSES, seed=1)
-    first = adapt("s.npz", "t.npz")
-    second = adapt("s.npz", "t.npz", from_run="r", out="again")
+    trained = {**BRIEF, "model.aligned": False}
+    first = adapt("s.npz", "t.npz", settings=trained)
+    second = adapt("s.npz", "t.npz", settings=trained, from_run="r", out="again")
     assert (second.source_only, second.details["starting_run"]) == (None, first.metrics)
 
 

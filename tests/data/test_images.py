@@ -110,3 +110,12 @@ def test_heic_is_read_and_turned_once():
     assert typical_size(read(file)) == (96, 64)
     image = pixels(file)[0].astype(int)
     assert np.abs(image[[0, -1]] - [[[220, 30, 30]], [[30, 30, 220]]]).max() < 8
+
+
+@pytest.mark.parametrize("turned", [False, True])
+def test_a_panorama_is_folded_and_nothing_is_cropped(turned):
+    squares = np.array([10, 60, 110, 160, 210], np.uint8).repeat(64)[None].repeat(64, 0)
+    save("a.png", squares.T if turned else squares)
+    folded = pixels("a.png", (192, 192))[0, ..., 0]
+    expected = np.array([[10, 60, 110], [110, 160, 210]]).repeat(96, 0).repeat(64, 1)
+    assert np.array_equal(folded, expected.T if turned else expected)
