@@ -19,9 +19,10 @@ def test_repeats_are_grouped_and_other_settings_stay_apart(cli, monkeypatch):
     names = np.repeat(["a", "b", "c"], 40)
     blobs("s", names, 0, noise=2)
     blobs("t", names, 1, noise=2)
-    results = dlstl.adapt_repeatedly("s.npz", "t.npz", 3, shots=1, out="runs/many", settings=QUICK)
+    trained = {**QUICK, "model.aligned": False}
+    results = dlstl.adapt_repeatedly("s.npz", "t.npz", 3, shots=1, out="runs/many", settings=trained)
     assert len({json.dumps(dlstl.runs.folder.Run(r.run).log()[0]) for r in results}) == 1  # one pretraining
-    other = dlstl.adapt("s.npz", "t.npz", shots=1, out="runs/other", settings={**QUICK, "adapt.lr": 0.01})
+    other = dlstl.adapt("s.npz", "t.npz", shots=1, out="runs/other", settings={**trained, "adapt.lr": 0.01})
     shutil.copytree(other.run, "runs/other-copy")
     many, one = dlstl.report("runs").groups
     scores = [result.metrics["accuracy"] for result in results]
