@@ -107,6 +107,8 @@ def _seconds(config: Config, method: type[Method], workload: Workload, speed: Sp
         trained += adapt.rounds * adapt.steps_for(workload.target) * batch * method.passes(config)
         each_round = method.rows_embedded(config, workload.target) + min(_STATISTICS_ROWS, workload.target)
         embedded += adapt.rounds * each_round
+    if config.model.aligned:
+        trained = 0
     if config.model.frozen:
         embedded = workload.source + max(workload.target, workload.scored // 2)
     return _OVERHEAD * (trained * speed.training + embedded * speed.embedding)

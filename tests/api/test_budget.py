@@ -24,7 +24,8 @@ def planned(monkeypatch):
 
     monkeypatch.setattr(budget, "_speed", speed)
     people = read(reid_tree("people", "{identity:04d}_c{camera}s1_{frame:06d}_00.jpg"))
-    return lambda **options: configure(Overrides({}, options), "retrieve", people, people, "cuda")[0]
+    trained = {"model": {"frozen": False}}
+    return lambda **options: configure(Overrides(trained, options), "retrieve", people, people, "cuda")[0]
 
 
 def test_less_time_cuts_the_schedule_then_the_net_then_the_size(planned):

@@ -59,7 +59,8 @@ def test_a_table_that_would_be_ignored_is_refused(text, message, digits):
 
 
 def test_presets_see_what_a_condition_set(digits):
-    text = "model.backbone = 'resnet18'\nwhen.cuda.model.frozen = false\nwhen.fine-tune.adapt.rounds = 3"
+    text = "model.backbone = 'resnet18'\nmodel.aligned = false\n"
+    text += "when.cuda.model.frozen = false\nwhen.fine-tune.adapt.rounds = 3"
     frozen, tuned = (with_recipe(text, digits, device) for device in ("cpu", "cuda"))
     assert (frozen.model.frozen, frozen.adapt.lr, frozen.adapt.rounds) == (True, 1e-3, 10)
     assert (tuned.model.frozen, tuned.adapt.lr, tuned.adapt.rounds) == (False, 2e-5, 3)

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import fake_cuda
+from made import blobs
 from torch import nn
 
 import dlstl
@@ -25,7 +26,7 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="the stand-in 
 
 CARDS = {"bf16": {}, "fp16": {"capability": (7, 5)}, "mps": {"kind": "mps"}}
 TINY = {
-    "model.size": [16, 16],
+    "model": {"backbone": "small", "size": [16, 16]},
     "pretrain": {"rounds": 1, "steps": 3, "batch": 8},
     "adapt": {"rounds": 1, "steps": 3, "fewest_steps": 3, "batch": 8},
 }
@@ -74,6 +75,16 @@ def test_every_method_and_task_trains_without_waiting_for_the_host(method, task,
     assert steps
     # MPS has no pinned memory, so there every upload blocks.
     assert [line for step in steps for line in step if name != "mps" or "upload" not in line] == []
+
+
+@pytest.mark.parametrize("name", CARDS)
+def test_the_closed_form_agrees_with_the_cpu(name):
+    for seed, file in enumerate("st"):
+        blobs(file, np.repeat(list("xyz"), 20), seed, noise=1.2)
+    with fake_cuda(**CARDS[name]) as card:
+        on_card = dlstl.adapt("s.npz", "t.npz", out="card", device=card.device.type)
+    assert card.waits
+    assert on_card.metrics == pytest.approx(dlstl.adapt("s.npz", "t.npz", out="cpu", device="cpu").metrics)
 
 
 def test_a_step_that_waits_is_noticed(digits, tiny_net, monkeypatch):

@@ -13,6 +13,7 @@ from dlstl.methods.registry import METHODS, tasks_of
 from dlstl.runs.folder import Run
 
 SHORT = {"pretrain": {"rounds": 1, "steps": 5}, "adapt": {"rounds": 2, "steps": 5, "fewest_steps": 5, "batch": 16}}
+SHORT["model"] = {"aligned": False}
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ from dlstl.runs.folder import Run
 SETTINGS = {
     "pretrain": {"rounds": 1, "steps": 60, "batch": 64},
     "adapt": {"rounds": 3, "steps": 20, "fewest_steps": 20, "batch": 64, "lr": 3e-3},
+    "model.aligned": False,
     "predictions": False,
 }
 

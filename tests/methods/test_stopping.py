@@ -88,7 +88,7 @@ def test_settled_labels_end_the_run_with_the_rate_run_down(monkeypatch):
         blobs(name, np.repeat(list("xyz"), 40), seed, noise=0.1)
     rates, learning_rate = [], steps.learning_rate
     monkeypatch.setattr(steps, "learning_rate", lambda *at: rates.append(learning_rate(*at)) or rates[-1])
-    result = dlstl.adapt("s.npz", "t.npz", settings=QUICK | {"adapt.rounds": 12})
+    result = dlstl.adapt("s.npz", "t.npz", settings=QUICK | {"adapt.rounds": 12, "model.aligned": False})
     last = json.loads(Path(result.run, "log.jsonl").read_text().splitlines()[-1])
     assert (last["round"], "settled" in result.signs, result.metrics["accuracy"]) == (4, True, 100)
     assert rates[-1] < max(rates) / 10
@@ -107,7 +107,7 @@ def test_a_late_collapse_keeps_the_last_good_round(stopped, monkeypatch):
         return start_round(self, index, rng) | {"changed": [0.1, 0.1, 0.05, 0.4, 0.9][index]}
 
     monkeypatch.setattr(SelfTrainClasses, "start_round", ruined)
-    options = {"out": "r", "method": "selftrain", "settings": QUICK | {"adapt.rounds": 6}}
+    options = {"out": "r", "method": "selftrain", "settings": QUICK | {"adapt.rounds": 6, "model.aligned": False}}
     if stopped:
         with pytest.raises(KeyboardInterrupt):
             dlstl.adapt("s.npz", "t.npz", **options)
