@@ -85,7 +85,11 @@ def accuracy_lines(result: Result) -> list[str]:
         lines.append(f"By the audit, the accuracy is {metrics['accuracy']:.1f}% ({interval}, at 95% confidence).")
     if estimate:
         interval = f"{estimate['low']:.0f} to {estimate['high']:.0f}"
-        lines.append(f"Estimated without labels, the accuracy is about {estimate['accuracy']:.0f}% ({interval}).")
+        about = f"about {estimate['accuracy']:.0f}% ({interval})"
+        if "accuracy" in metrics:
+            lines.append(f"The accuracy is {metrics['accuracy']:.1f}%. The estimate that uses no label was {about}.")
+        else:
+            lines.append(f"Estimated without labels, the accuracy is {about}.")
     if not metrics:
         lines.append("Scores and baselines are unavailable: the target has no labels to score against.")
     return lines
@@ -118,7 +122,7 @@ def remarks(result: Result) -> list[str]:
     if details.get("only_in_source"):
         notes.append(f"Classes with no target image: {some(details['only_in_source'])}.")
     if details.get("only_in_target"):
-        notes.append(f"Target labels that the model lacks, wrong in its accuracy: {some(details['only_in_target'])}.")
+        notes.append(f"Target labels that the model lacks, counted as wrong: {some(details['only_in_target'])}.")
     return notes
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made import QUICK, blobs, digit_folder
+from made import blobs, digit_folder
 
 import dlstl
 from dlstl.api.transduce import transduce
@@ -143,10 +143,11 @@ def test_a_large_target_loses_its_surest_images_and_says_so(run, shop, monkeypat
     ]
 
 
-def test_retrieval_shows_the_identities_found():
-    blobs("s", np.repeat(range(8), 6), noise=0.1)
+def test_retrieval_with_no_source_shows_the_identities_found(cli):
     blobs("t", np.repeat(range(10, 16), 6), noise=0.1, centres=1)
-    run = dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK).run
+    out, run = cli("adapt --target t.npz --task retrieve --out run")[1], "run"
+    assert "36 images: 36 in 6 identities, 0 unmatched." in out
+    assert "Identity 5" in dlstl.report(run).render("html")
     sections = content_of(dlstl.review(run, target="t.npz").html)["sections"]
     assert [(section["title"], section["size"]) for section in sections] == [(f"Identity {n}", 6) for n in range(6)]
 
