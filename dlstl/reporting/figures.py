@@ -102,8 +102,8 @@ def tsne(sample: Sample, moments: Sequence[str], target_labels: np.ndarray) -> F
         points = mapper.fit_transform(features)
         for way, axes in zip(ways, panels[column :: len(moments)], strict=True):
             for side in labels:
-                rows = sides == side
-                axes.scatter(*points[rows].T, s=14, c=colours[way][rows], marker=_MARKERS[side], alpha=0.75, lw=0)
+                (across, up), shades = points[sides == side].T, colours[way][sides == side]
+                axes.scatter(across, up, s=14, c=shades, marker=_MARKERS[side], alpha=0.75, lw=0)
             title = f"{moment.capitalize()}, by {way}" if len(moments) > 1 else f"By {way}"
             axes.set(title=title, xticks=[], yticks=[])
             axes.spines[:].set(visible=True, color="#dde1e7")
