@@ -16,10 +16,12 @@ class Provenance:
     fingerprint: str
     name: str  # the run or the backbone, as it was typed
     size: tuple[int, int]  # of the images that it took
+    of_images: bool  # or else it took embeddings
 
     @classmethod
     def of_model(cls, predictor: "Predictor", name: str) -> Self:
-        return cls(predictor.fingerprint, name, predictor.model.spec.net.size)
+        spec = predictor.model.spec
+        return cls(predictor.fingerprint, name, spec.net.size, spec.width is None)
 
     @classmethod
     def of_file(cls, data: Data) -> Self | None:
@@ -28,7 +30,7 @@ class Provenance:
         try:
             record = json.loads(data.embedded_by)
             height, width = map(int, record["size"])
-            return cls(str(record["fingerprint"]), str(record["name"]), (height, width))
+            return cls(str(record["fingerprint"]), str(record["name"]), (height, width), bool(record["of_images"]))
         except (ValueError, KeyError, TypeError):
             raise InputError(f"{data.name}: its record of its model is damaged. Make it again with embed.") from None
 
@@ -41,7 +43,8 @@ def is_embedded_by(data: Data, predictor: "Predictor") -> bool:
     made = Provenance.of_file(data)
     if made is not None and made.fingerprint == predictor.fingerprint:
         return True
-    if data.features is None or predictor.model.spec.width is not None:
+    is_input = predictor.model.spec.width is not None and (made is None or made.of_images)
+    if data.features is None or is_input:
         return False
     if made is None:
         raise InputError(f"{data.name} holds embeddings, and does not say of which model. Make it again with embed.")

@@ -42,6 +42,19 @@ def test_another_models_gallery_is_refused(run, digits):
         dlstl.load(other).gallery("ours.npz")
 
 
+def test_a_run_on_embeddings_tells_its_own_gallery_from_its_input_and_from_anothers():
+    names = np.repeat(range(8), 6)
+    blobs("s", names, centres=1)
+    blobs("t", names)
+    blobs("q", names[:3], 1)
+    ours, other = (dlstl.adapt("s.npz", target, task="retrieve").run for target in ("t.npz", "s.npz"))
+    dlstl.embed(ours, "t.npz", out="gallery.npz")
+    saved, raw = (dlstl.search(ours, query="q.npz", gallery=file).table for file in ("gallery.npz", "t.npz"))
+    assert saved.equals(raw)
+    with pytest.raises(dlstl.InputError, match="another model"):
+        dlstl.search(other, query="q.npz", gallery="gallery.npz")
+
+
 def test_a_backbones_gallery_sets_the_size_of_its_queries(digits):
     photo = min(Path(digits[0], "one").iterdir())
     Image.open(photo).resize((16, 48)).save("tall.png")
