@@ -22,7 +22,7 @@ from dlstl.progress import bar, log
 
 MOST_UNREADABLE = 0.05
 _CHUNK = 32
-_SAVE_EVERY = 2048  # files, so that an interruption loses little
+_SAVE_EVERY = 2048  # files, or a tenth of them: an interruption loses little, and each save rewrites the index
 _LEAST_SIDE = 64  # enough of a JPEG to tell it from any other
 
 
@@ -50,7 +50,7 @@ def survey(data: Data) -> dict[str, Facts]:
     facts = {path: Facts(*json.loads(remembered[key])) for path, key in keys.items() if key in remembered}
     new = [path for path in paths if path not in facts]
     with bar(f"Checking {data.name}", len(new)) as advance:
-        for batch in (new[rows] for rows in blocks(len(new), _SAVE_EVERY)):
+        for batch in (new[rows] for rows in blocks(len(new), max(_SAVE_EVERY, len(new) // 10))):
             for part in map_blocks(partial(_look_at, batch), len(batch), _CHUNK):
                 facts |= part
                 advance(len(part))
