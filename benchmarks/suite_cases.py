@@ -131,7 +131,10 @@ def made_up_cases(count: int, seed: int) -> Iterator[Case]:
         width, known = int(rng.choice([16, 32, 64, 256])), int(rng.choice([2, 3, 5, 10, 25]))
         new = int(rng.choice([0, 0, 1, known // 2 + 1]))
         centres = rng.normal(size=(known + new, width)) + rng.choice([0, 0, 1, 3])
-        noise, shift = rng.uniform(0.1, 0.7) * (width / 16) ** 0.35, rng.choice([0, 0.3, 0.8]) * rng.normal(size=width)
+        noise, shift = (
+            rng.uniform(0.1, 0.7) * rng.choice([1, 1, 1, 3, 10]) * (width / 16) ** 0.35,
+            rng.choice([0, 0.3, 0.8]) * rng.normal(size=width),
+        )
         moved = centres + shift + rng.choice([0, 0.3]) * rng.normal(size=centres.shape)
         sizes = rng.choice([2, 10, 30, 60]) * np.geomspace(1, rng.choice([1, 1, 0.05]), len(centres))
         of_source = np.repeat(np.arange(known), rng.choice([1, 4, 20, 60]))
