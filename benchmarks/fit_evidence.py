@@ -5,8 +5,8 @@ It uses only the suite's tuned half, under the default encoder and each of its t
 
 import json
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from suite_cases import SHRUNK, TUNED, cases, made_up_cases
 from suite_images import TEXT_WIDTH, Embedded, from_names
 
 from dlstl.pseudo_labels import evidence
-from dlstl.pseudo_labels.self_training import self_train
+from dlstl.pseudo_labels.frozen import fit_frozen
 from dlstl.recipes.settings import Alignments
 
 ROWS = 400  # of each case
@@ -28,6 +28,7 @@ class Sample:
     evidence: evidence.Evidence
     truth: np.ndarray  # -1 for unknown
     guess: np.ndarray
+    unknown: np.ndarray  # as it was judged
 
 
 def samples(folder: Path) -> Iterator[Sample]:
@@ -43,50 +44,23 @@ def samples(folder: Path) -> Iterator[Sample]:
     ):
         for case in chosen:
             sources, target, truth = sets.problem(case, images=name != "names")
-            unlabelled = np.full(len(target), -1)
-            found = self_train(sources, target, unlabelled, len(case.source.classes), Alignments(), unlabelled < 0)
-            gathered = evidence.gather_evidence(sources, [], target, found)
-            yield Sample(f"{name} {case.name}", weight, gathered, truth, found.top.guess)
+            fitted = fit_frozen(
+                sources, target, np.full(len(target), -1), len(case.source.classes), Alignments(), closed=False
+            )
+            decisions = fitted.predicted.decide()
+            yield Sample(f"{name} {case.name}", weight, fitted.evidence, truth, decisions.guess, decisions.group >= 0)
 
 
-def regression(
-    found: list[Sample], goal: Callable[[Sample], np.ndarray], weigh: Callable[[Sample], np.ndarray]
-) -> dict[str, float]:
-    """Each case counts alike, apart from the smallest."""
+def fit(found: list[Sample]) -> dict[str, float]:
+    """On the images that were not taken for unknown. Each case counts alike, apart from the smallest."""
     rng, names, parts = np.random.default_rng(0), list(found[0].evidence), []
     for each in found:
-        weights = weigh(each) * np.ones(len(each.truth))
-        rows = rng.permutation(np.flatnonzero(weights))[:ROWS]
-        columns = np.column_stack([np.broadcast_to(each.evidence[name], len(weights))[rows] for name in names])
-        parts.append((columns, goal(each)[rows], each.weight * min(100 / max(1, len(rows)), 3) * weights[rows]))
+        rows = rng.permutation(np.flatnonzero(~each.unknown))[:ROWS]
+        columns = np.column_stack([np.broadcast_to(each.evidence[name], len(each.truth))[rows] for name in names])
+        weights = np.full(len(rows), each.weight * min(100 / max(1, len(rows)), 3))
+        parts.append((columns, (each.truth == each.guess)[rows], weights))
     model = LogisticRegression(max_iter=1000).fit(*(np.concatenate(part) for part in zip(*parts, strict=True)))
-    return {
-        "bias": round(float(model.intercept_[0]), 3),
-        **dict(zip(names, model.coef_[0].round(3).tolist(), strict=True)),
-    }
-
-
-def fit(found: list[Sample], unknown_weight: float = 1.5, wrong_weight: float = 0.3) -> dict[str, dict[str, float]]:
-    def unknown(each: Sample) -> np.ndarray:
-        return each.truth < 0
-
-    def right(each: Sample) -> np.ndarray:
-        return each.truth == each.guess
-
-    def cost(each: Sample) -> np.ndarray:
-        """Calling an image unknown costs little if its guess was wrong anyway."""
-        return np.select(
-            [unknown(each), right(each)], [unknown_weight if unknown(each).mean() < 0.3 else 1, 1], wrong_weight
-        )
-
-    alone = regression(found, unknown, cost)
-    found = [replace(each, evidence=evidence.with_unknown_share(each.evidence, alone)) for each in found]
-    return {
-        "unknown, alone": alone,
-        "unknown": regression(found, unknown, cost),
-        "right, if known": regression(found, right, lambda each: ~unknown(each)),
-        "right": regression(found, right, lambda _: np.ones(1)),
-    }
+    return dict(zip(["bias", *names], np.r_[model.intercept_, model.coef_[0]].round(3).tolist(), strict=True))
 
 
 if __name__ == "__main__":

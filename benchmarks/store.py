@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -90,13 +91,9 @@ def killed(photos: list[Path]) -> str:
         while len(saves) < 8 and process.poll() is None:
             time.sleep(0.1)
             if Path("cache/dlstl.sqlite").exists():
-                now = sqlite3.connect("cache/dlstl.sqlite").execute("SELECT count(*) FROM sqlite_master").fetchone()[0]
-                now = (
-                    now
-                    and sqlite3.connect("cache/dlstl.sqlite")
-                    .execute("SELECT count(*) FROM uses WHERE bytes > 3000")
-                    .fetchone()[0]
-                )
+                with closing(sqlite3.connect("cache/dlstl.sqlite")) as database:
+                    tables = database.execute("SELECT count(*) FROM sqlite_master WHERE name = 'uses'").fetchone()[0]
+                    now = tables and database.execute("SELECT count(*) FROM uses WHERE bytes > 3000").fetchone()[0]
                 saves += [time.perf_counter()] * (count is not None and now > count)
                 count = now
         process.kill()

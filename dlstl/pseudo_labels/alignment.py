@@ -10,7 +10,7 @@ from dlstl.graph.features import unit
 
 WIDTH = 512  # of the space, at most
 _SAMPLE = 4096  # rows of each domain that covariances are taken from
-_PRIOR_STRENGTH = 3.0  # of the pull towards equal class shares
+_PRIOR_STRENGTH = 10.0  # of the pull towards equal class shares
 
 
 @dataclass(frozen=True)

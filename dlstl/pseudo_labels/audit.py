@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-_PER_STRATUM = 12  # draws, on average
+_PER_STRATUM = 20  # draws, on average
 _LEAST_DOUBT = 0.01  # no image is taken to be surer than this, so that confident mistakes are sampled too
-_PRIOR = 0.25  # answers of each kind that are added to a stratum, so that a unanimous one still has a variance
+_PRIOR = 0.1  # answers of each kind that are added to a stratum, so that a unanimous one still has a variance
 _Z = 1.959964
 
 

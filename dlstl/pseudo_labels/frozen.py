@@ -9,12 +9,14 @@ from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
 from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.calibration import with_confidence
-from dlstl.pseudo_labels.evidence import gather_evidence, probabilities
+from dlstl.pseudo_labels.evidence import Evidence, gather_evidence, probability_right
 from dlstl.pseudo_labels.groups import find_groups, group_likeness
 from dlstl.pseudo_labels.predicted import Predicted
 from dlstl.pseudo_labels.self_training import Transduced, self_train
+from dlstl.pseudo_labels.unknown import measure_novelty, unknown_rows
 from dlstl.recipes.settings import Alignments
 
+_KNOWN_AFTER_ALL = 0.15  # the probability that an image taken for unknown is of a known class
 _WORTH_A_REFIT = 0.1  # the share of unknown images from which they distort the alignment
 
 
@@ -23,6 +25,7 @@ class Fitted:
     found: Transduced
     predicted: Predicted  # calibrated
     likeness: float  # at which unknown images were grouped
+    evidence: Evidence
 
 
 def fit_frozen(
@@ -40,28 +43,23 @@ def fit_frozen(
     labelled = [Examples(target[given], labels[given])] if given.any() else []
     sources, labelled = (sources, labelled) if sources else (labelled, [])
     found = self_train(sources, target, labels, n_classes, settings, known, device)
-    evidence = gather_evidence(sources, labelled, target, found)
-    unknown, right_if_known, right = probabilities(evidence)
-    unknown = np.where(given | closed, 0, unknown)
-    known, guess = unknown <= 0.5, found.top.guess
+    novelty = measure_novelty([*sources, *labelled], target, found)
+    known = given | closed | ~unknown_rows(novelty, found.overlap, n_classes)
     if _WORTH_A_REFIT <= 1 - known.mean() < 1 - 2 / len(known):
         del found
         found = self_train(sources, target, labels, n_classes, settings, known, device)
-        right = np.where(found.top.guess == guess, right, np.minimum(right, 0.5))
-    confidence = np.where(
-        given, 1, right_if_known if closed else np.where(known, right, np.minimum(right, 1 - unknown))
-    )
-    top = with_confidence(
-        found.top,
-        confidence,
-        np.maximum(1 - unknown, confidence).clip(np.where(known, 0.51, 0.01), np.where(known, 1, 0.49)),
-    )
+        novelty = measure_novelty([*sources, *labelled], target, found)
+    evidence = gather_evidence(found, novelty, ~known)
+    right = np.where(given, 1, probability_right(evidence))
+    # A known image's doubt is partly that it may be of no class at all, but never by half, which would make it unknown.
+    share = np.where(known, 1 if closed else 1 - 0.4 * (1 - right), _KNOWN_AFTER_ALL)
+    top = with_confidence(found.top, np.where(known, right, share * right), share)
     likeness = group_likeness(found.features[known], top.guess[known]) if known.any() else 0.2
     group = np.full(len(target), -1)
     group[~known] = (
         find_groups(unit(found.spreader.values(found.features, steps=2)[~known]), likeness) if not known.all() else 0
     )
-    return Fitted(found, Predicted(found.features, top, group), likeness)
+    return Fitted(found, Predicted(found.features, top, group), likeness, evidence)
 
 
 def nearest_example(source: Examples, target: np.ndarray, device: str = "cpu") -> np.ndarray:

@@ -127,7 +127,7 @@ class Clustering(Settings):
 
 
 class Alignments(Settings):
-    whitening: Annotated[float, Field(ge=0, le=0.5)] = 0.3
+    whitening: Annotated[float, Field(ge=0, le=0.5)] = 0.25
     """Each direction is scaled by its variance to minus this power: 0 for no whitening, 0.5 for all."""
     scale: PositiveFloat = 20
     """What cosines are multiplied by, to give logits."""
