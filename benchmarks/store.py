@@ -71,7 +71,7 @@ def embed(photos: list[Path]) -> str:
     predictor = Predictor.of_backbone(VIT, data, "cpu")
     theirs, ours = seconds(plain), seconds(lambda: predictor(data))
     cosine = (torch.nn.functional.normalize(torch.cat(found)).numpy() * predictor(data).features).sum(1).min()
-    return f"{COUNT / ours:.1f} images a second, against {COUNT / theirs:.1f}: {theirs / ours:.2f}x; least cosine {cosine:.5f}"
+    return f"{COUNT / ours:.1f} a second, against {COUNT / theirs:.1f}: {theirs / ours:.2f}x; least cosine {cosine:.5f}"
 
 
 def renamed(photos: list[Path]) -> str:

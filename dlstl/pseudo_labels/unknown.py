@@ -23,7 +23,7 @@ _MOST_OVERLAP = 0.25  # of the source's classes. Beyond it, an image between two
 
 @dataclass(frozen=True)
 class Novelty:
-    """For each image, smoothed over the graph. A class's core is its best matches, which others are measured against."""
+    """For each image, smoothed over the graph, and measured against each class's core: its best matches."""
 
     score: np.ndarray  # 0 at the cores' cosine with their class's examples, and 1 at that with the next class's
     shortfall: np.ndarray  # 0 there too, and 1 at a cosine of zero

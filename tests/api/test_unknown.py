@@ -122,8 +122,8 @@ def test_a_rare_class_is_kept(seed):
 
 
 def test_the_h_score_agrees_with_scikit_learn():
-    products("catalogue", range(7), 3, 1, noise=1.5)
-    truth = products("shop", range(12), 15, 2, shift=0.6, noise=1.7)
+    products("catalogue", range(7), 3, 1)
+    truth = products("shop", range(12), 15, 2, shift=0.6, noise=1.3)
     labelling = dlstl.transduce(source="catalogue.npz", target="shop.npz", task="classify")
     said = labelling.table.guess.where(labelling.table.group == "", "new")
     *known, unknown = recall_score(
