@@ -19,6 +19,8 @@ def baselines(source: Examples, names: Examples, target: np.ndarray) -> dict[str
     both, domains = np.vstack([features, target]), np.repeat([1, -1], [len(features), len(target)])
     masked, narrow = np.r_[labels, np.full(len(target), -1)], both @ principal_axes(both)[:, -_WIDTH:]
 
+    narrow = narrow[:, narrow.any(0)]
+
     def logistic(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         return LogisticRegression(C=100, max_iter=60).fit(train, labels).predict(test)
 
@@ -34,6 +36,6 @@ def baselines(source: Examples, names: Examples, target: np.ndarray) -> dict[str
             "Names": (target @ names.features.T).argmax(1),
             "Centred": logistic(features - features.mean(0), target - target.mean(0)),
             "Spreading": spreading.transduction_[len(features) :],
-            "CORAL": adapted(CORALAdapter()),
+            "CORAL": adapted(CORALAdapter(reg="auto" if len(features) > 10 else 0.5)),
             "Transport": adapted(EntropicOTMappingAdapter(reg_e=0.05, norm="median", max_iter=100, tol=1e-5)),
         }
