@@ -152,7 +152,7 @@ def _labelling(
         result.search,
         scores.metrics,
         scores.details,
-        baseline=baseline and baseline.metrics,
+        baseline=baseline.metrics if baseline else None,
         estimate=estimate_of(own) if estimates else None,
         classes=classes,
         likeliest=top.classes[:, :3],

@@ -104,5 +104,5 @@ def _model(job: Job, untrained: Predictor, alignment: Alignment, weights: np.nda
             layers = (model.source_classifier, weights[:shared]), (model.head.target_classifier, weights[shared:])
             for layer, rows in layers:
                 if len(rows):
-                    layer.weight.copy_(torch.tensor(rows))
+                    layer.load_state_dict({"weight": torch.tensor(rows)})
     return model

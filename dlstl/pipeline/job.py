@@ -76,7 +76,9 @@ def plan(
             "Give --source, or --classes with their names. To match identities with neither, --task retrieve."
         )
     hints = {"shots": bool(early.shots), "labels": bool(given), "class_names": bool(names)}
-    task = infer_task(source_sets, target_sets, named=overrides.get("task"), of_run=start and start.spec.task, **hints)
+    task = infer_task(
+        source_sets, target_sets, named=overrides.get("task"), of_run=start.spec.task if start else None, **hints
+    )
     if not (task.has_classes or target_sets or overrides.get("split") or as_listed):
         source_sets = [with_identities_held_out(data, early.seed) for data in source_sets]
     target = merge(target_sets or source_sets, shared_labels=task.has_classes)

@@ -84,7 +84,11 @@ def prepared(model: Model, spec: Spec, job: Job) -> Model:
         sums = torch.zeros(len(spec.target_classes), factors.shape[1]).index_add_(
             0, torch.tensor(given.labels), factors
         )
-        length = float(model.source_classifier.weight.detach().norm(dim=1).mean()) if job.task.shares_classes else 1
+        length = (
+            float(model.source_classifier.get_parameter("weight").detach().norm(dim=1).mean())
+            if job.task.shares_classes
+            else 1
+        )
         model.head.target_classifier.load_state_dict({"weight": length * F.normalize(sums)})
     return model
 
