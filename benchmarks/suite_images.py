@@ -9,9 +9,10 @@ from PIL import Image
 from suite_cases import Case, Images
 
 import dlstl
-from dlstl.data.read import data_root
+from dlstl.data.read import data_root, read
 from dlstl.graph.features import unit
-from dlstl.pseudo_labels.alignment import Examples
+from dlstl.inference.predictor import Predictor
+from dlstl.pseudo_labels.alignment import Examples, thinned
 from dlstl.recipes.presets import ENCODER
 
 FILES = {  # a pattern, and the step between the files that are taken
@@ -24,6 +25,7 @@ FILES = {  # a pattern, and the step between the files that are taken
     "sketch": ("sketchy/256x256/sketch/*/*/*.png", 4),
 }
 FILES |= {f"{name}48": (FILES[name][0], step) for name, step in dict(amazon=8, webcam=2, catalogue=1, val=1).items()}  # noqa: C408
+DIGITS = ("mnist", "mnist-m", "svhn")  # 600 of each
 TEXT_WIDTH = 768
 
 
@@ -37,7 +39,12 @@ class Embedded:
 
     def _images(self, name: str) -> Images:
         file = self.folder / f"{name}.npz"
-        if not file.exists():
+        if name in DIGITS and not file.exists():
+            rows = read(name)
+            rows = rows.take(thinned(np.arange(len(rows)), 600))
+            features = Predictor.of_backbone(ENCODER, rows, "auto")(rows).features
+            np.savez(file, features=features, labels=np.array(rows.column("label"), str))
+        elif not file.exists():
             dlstl.embed(None, self.manifest(name), backbone=ENCODER, out=file)
         with np.load(file) as arrays:
             return Images(unit(arrays["features"][:, self.part]), arrays["labels"])
@@ -64,7 +71,7 @@ class Embedded:
 
             from dlstl.models.siglip import embed_names
 
-            every = np.unique(np.concatenate([self.images(name).classes for name in FILES]))
+            every = np.unique(np.concatenate([self.images(name).classes for name in (*FILES, *DIGITS)]))
             np.savez(file, features=embed_names(every.tolist(), torch.device("cpu")), labels=every)
         with np.load(file) as arrays:
             features = arrays["features"][np.searchsorted(arrays["labels"], classes)]

@@ -23,8 +23,8 @@ from dlstl.models.model import Model
 from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.class_prior import cut_share, evenness_of, sinkhorn_balance
 from dlstl.pseudo_labels.graph_labels import class_graph
-from dlstl.pseudo_labels.self_training import classes_in_use
 from dlstl.pseudo_labels.surplus import surplus_rows
+from dlstl.pseudo_labels.uneven import classes_in_use
 from dlstl.recipes.presets import DEEPER_NET, Preset, Situation
 from dlstl.recipes.settings import Config, Neighbourhood, Schedule, Settings, Share
 from dlstl.tasks.task import Task

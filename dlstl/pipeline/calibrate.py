@@ -40,7 +40,7 @@ def calibrated(after: Predictor, before: Predictor, job: Job, unknown: np.ndarra
     top, group = after.of_pooled(pooled).top, np.full(len(rows), -1)
     assert top is not None
     share = np.where(known, 1, 0.1)
-    likeness = group_likeness(features[known], guess[known])
+    likeness = group_likeness(features[known], guess[known], 0.4)
     group[~known] = find_groups(features[~known], likeness)
     found = Examples(features[known], guess[known])
     directions = np.zeros((n_classes, features.shape[1]), np.float32)

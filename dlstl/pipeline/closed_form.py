@@ -15,8 +15,8 @@ from dlstl.pseudo_labels.alignment import Alignment, Examples, align, thinned
 from dlstl.pseudo_labels.calibration import temperature_for
 from dlstl.pseudo_labels.frozen import fit_frozen
 from dlstl.pseudo_labels.identity_space import identity_space
-from dlstl.pseudo_labels.self_training import classes_in_use
 from dlstl.pseudo_labels.source_classifier import SourceClassifier
+from dlstl.pseudo_labels.uneven import classes_in_use
 from dlstl.runs.folder import Record
 
 

@@ -11,6 +11,7 @@ from dlstl.graph.features import unit
 WIDTH = 512  # of the space, at most
 _SAMPLE = 4096  # rows of each domain that covariances are taken from
 _PRIOR_STRENGTH = 10.0  # of the pull towards equal class shares
+_COUNTED = 0.6  # the weight of counted class shares. With all of it, the shift would be corrected too far.
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,19 @@ class Examples:
     def residuals(self) -> np.ndarray:
         return self.features - self.means()[np.searchsorted(self.classes, self.labels)]
 
+    def overlap(self) -> float:
+        """From 0, if the nearest class mean is each example's own (taken without it), to 1 if that is mere chance."""
+        labels = np.searchsorted(self.classes, self.labels)
+        counts, sums = np.bincount(labels), sums_by(labels, self.features)
+        rows = thinned(np.flatnonzero(counts[labels] > 2), 2048)
+        if not len(rows) or len(counts) < 2:
+            return 0.0
+        features, labels = self.features[rows], labels[rows]
+        scores = features @ unit(sums).T
+        scores[np.arange(len(rows)), labels] = (features * unit(sums[labels] - features)).sum(1)
+        error = np.average(scores.argmax(1) != labels, weights=1 / counts[labels])
+        return float(min(1, error / (1 - 1 / len(counts))))
+
 
 @dataclass(frozen=True)
 class Alignment:
@@ -50,24 +64,26 @@ class Alignment:
         return Examples(self(examples.features, examples.means().mean(0)), examples.labels)
 
 
-def align(source: Examples, target: np.ndarray, whitening: float) -> Alignment:
+def align(source: Examples, target: np.ndarray, whitening: float, counted: np.ndarray | None = None) -> Alignment:
     """Directions in which images vary a lot say little about their class, so they are partly whitened.
 
-    A small target's covariance is noisy, and counts for less.
+    A small target's covariance is noisy, and counts for less. `counted` is another estimate of its class prior.
     """
     means, sample, residuals = source.means(), thinned(target), thinned(source.residuals())
     basis = principal_axes(np.vstack([thinned(means), sample, residuals]))
     of_target, of_source = covariance((sample - sample.mean(0)) @ basis), covariance(residuals @ basis)
     centred = (means - means.mean(0)) @ basis
     total = of_target + of_source + covariance(centred)
-    offset = target.mean(0) - means.mean(0)
-    sphering = damping(total, 0.5, 1 + 1000 / len(target))
-    shift = offset - class_prior(centred @ sphering, offset @ basis @ sphering) @ (means - means.mean(0))
+    nuisance = of_target * len(target) / (len(target) + 100) + of_source
+    matrix = basis @ damping(nuisance, whitening, 1 + 768 / len(target))
+
+    offset, sphering = target.mean(0) - means.mean(0), damping(total, 0.5, 1 + 1000 / len(target))
+    prior = class_prior(centred @ sphering, offset @ basis @ sphering)
+    prior = prior if counted is None else prior + _COUNTED * (counted - prior)
+    shift = offset - prior @ (means - means.mean(0))
     # Even between two samples of one domain there is some distance, by chance.
     chance = np.trace(of_target) / len(target) + np.trace(of_source) / len(source.labels)
     real = max(0.0, float(shift @ shift - chance))
-    nuisance = of_target * len(target) / (len(target) + 100) + of_source
-    matrix = basis @ damping(nuisance, whitening, 1 + 768 / len(target))
     mean = means.mean(0) + shift * real / (shift @ shift + 1e-12)
     return Alignment(mean.astype(np.float32), matrix, 2 * real / (float(np.trace(total)) + 1e-12))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dlstl.graph.features import unit
+from dlstl.graph.features import centre, unit
 from dlstl.graph.knn import nearest
 from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.calibration import with_confidence
@@ -18,13 +18,14 @@ from dlstl.recipes.settings import Alignments
 
 _KNOWN_AFTER_ALL = 0.15  # the probability that an image taken for unknown is of a known class
 _WORTH_A_REFIT = 0.1  # the share of unknown images from which they distort the alignment
+_ALIKE, _ALIKE_UNCENTRED = 0.5, 0.7  # how alike a group is, as a share of how alike a known class is
 
 
 @dataclass(frozen=True)
 class Fitted:
     found: Transduced
     predicted: Predicted  # calibrated
-    likeness: float  # at which unknown images were grouped
+    likeness: float  # at which later unknown images are grouped
     evidence: Evidence
 
 
@@ -54,12 +55,17 @@ def fit_frozen(
     # A known image's doubt is partly that it may be of no class at all, but never by half, which would make it unknown.
     share = np.where(known, 1 if closed else 1 - 0.4 * (1 - right), _KNOWN_AFTER_ALL)
     top = with_confidence(found.top, np.where(known, right, share * right), share)
-    likeness = group_likeness(found.features[known], top.guess[known]) if known.any() else 0.2
-    group = np.full(len(target), -1)
-    group[~known] = (
-        find_groups(unit(found.spreader.values(found.features, steps=2)[~known]), likeness) if not known.all() else 0
-    )
-    return Fitted(found, Predicted(found.features, top, group), likeness, evidence)
+    likeness = group_likeness(found.features[known], top.guess[known], _ALIKE_UNCENTRED)
+    return Fitted(found, Predicted(found.features, top, _groups(found, known)), likeness, evidence)
+
+
+def _groups(found: Transduced, known: np.ndarray) -> np.ndarray:
+    """-1 for a known image. Seen from the known classes' mean all unknown ones lie one way, so the centre is moved."""
+    group = np.full(len(known), -1)
+    if not known.all():
+        features = unit(found.spreader.values(centre(found.features), steps=2))
+        group[~known] = find_groups(features[~known], group_likeness(features[known], found.top.guess[known], _ALIKE))
+    return group
 
 
 def nearest_example(source: Examples, target: np.ndarray, device: str = "cpu") -> np.ndarray:

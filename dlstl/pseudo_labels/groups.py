@@ -7,15 +7,14 @@ from dlstl.pseudo_labels.alignment import sums_by, thinned
 
 _MOST_CLUSTERED = 4000
 MOST_GROUPS = 200
-_SHARE = 0.4
 
 
-def group_likeness(features: np.ndarray, labels: np.ndarray) -> float:
-    """How alike two groups must be to count as one: a share of how alike the images of a known class are."""
+def group_likeness(features: np.ndarray, labels: np.ndarray, share: float) -> float:
+    """How alike two groups must be to count as one: a `share` of how alike the images of a known class are."""
     sizes = np.bincount(labels)
     pairs = sizes * (sizes - 1)
     within = (np.square(sums_by(labels, features)).sum(1) - sizes)[pairs > 0] / pairs[pairs > 0]
-    return _SHARE * max(0.1, float(np.median(within)) if len(within) else 0.5)
+    return share * max(0.1, float(np.median(within)) if len(within) else 0.5)
 
 
 def find_groups(features: np.ndarray, likeness: float) -> np.ndarray:

@@ -7,10 +7,11 @@ import numpy as np
 
 from dlstl.graph.features import unit
 from dlstl.graph.knn import Neighbours, nearest
-from dlstl.pseudo_labels.alignment import Alignment, Examples, align
+from dlstl.pseudo_labels.alignment import Alignment, Examples, align, thinned
 from dlstl.pseudo_labels.ensemble import Ensemble, with_new_classes
 from dlstl.pseudo_labels.prototypes import Prototypes, Spreader, weights_of
 from dlstl.pseudo_labels.top_classes import TopClasses
+from dlstl.pseudo_labels.uneven import edges_cut, evenness
 from dlstl.recipes.settings import Alignments
 
 _FULL_SHIFT = 0.05  # from this shift on, the target's own structure counts in full
@@ -19,6 +20,8 @@ _SPARSE = 3  # images of each class, at which the graph has half its strength
 # The weight of the log class prior. Where classes are missing, it keeps them from taking others' images. Where all
 # seem present it is negative, and gives a class that has been crowded out its images back.
 _EVENNESS, _PRIOR_WEIGHT = (0.6, 0.9), (0.7, -0.5)
+_CLEAN, _UNEVEN = 0.055, 0.8  # of `edges_cut`, and of `evenness`
+MOST_OVERLAP = 0.25  # of the source's classes. Beyond it they are not clusters.
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,29 @@ def self_train(
     device: str = "cpu",
 ) -> Transduced:
     """All rows have length one. `labels` holds a class or -1, and only the `known` rows are learned from."""
-    alignment = align(sources[0], target if known.all() else target[known], settings.whitening)
+    rows = target if known.all() else target[known]
+    alignment = align(sources[0], rows, settings.whitening)
+    found = _self_trained(sources, alignment, target, labels, n_classes, settings, known, device)
+    # Taking uneven classes for a shift splits the large ones. The encoder's own guesses then give the class prior.
+    if found.overlap < MOST_OVERLAP and edges_cut(found.top.guess, found.neighbours, known) > _CLEAN:
+        guess, count = (thinned(rows) @ unit(sources[0].means()).T).argmax(1), len(sources[0].classes)
+        if evenness(guess, count) < _UNEVEN:
+            del found
+            alignment = align(sources[0], rows, settings.whitening, np.bincount(guess, minlength=count) / len(guess))
+            return _self_trained(sources, alignment, target, labels, n_classes, settings, known, device)
+    return found
+
+
+def _self_trained(
+    sources: Sequence[Examples],
+    alignment: Alignment,
+    target: np.ndarray,
+    labels: np.ndarray,
+    n_classes: int,
+    settings: Alignments,
+    known: np.ndarray,
+    device: str,
+) -> Transduced:
     features = alignment(target)
     density = len(features) / (len(features) + _SPARSE * n_classes)
     ensemble = Ensemble(sources, alignment, target, features, labels, n_classes, density)
@@ -64,7 +89,7 @@ def self_train(
     mix, counted = _TARGET_SHARE * need * trust * density, weights_of(labels, known)
     top = spreader(first)
     prototypes = Prototypes(features, top, weights, counted)
-    pull = np.interp(_evenness(top.guess[known], n_classes), _EVENNESS, np.multiply(_PRIOR_WEIGHT, (trust, density)))
+    pull = np.interp(evenness(top.guess[known], n_classes), _EVENNESS, np.multiply(_PRIOR_WEIGHT, (trust, density)))
     for _ in range(settings.iterations):
         prior = np.log(prototypes.sizes + 1, dtype=np.float32)[first.classes]
         logits = (1 - mix) * first.logits + mix * settings.scale * prototypes.cosines(first.classes)
@@ -76,15 +101,3 @@ def self_train(
     return Transduced(
         alignment, features, final, directions, first, top, neighbours, spreader, prototypes, ensemble.overlap
     )
-
-
-def _evenness(guess: np.ndarray, n_classes: int) -> float:
-    """The classes in use, as a share of those that so many images would show if all were equally common."""
-    even = np.random.default_rng(0).integers(n_classes, size=len(guess))
-    return classes_in_use(guess) / classes_in_use(even)
-
-
-def classes_in_use(labels: np.ndarray) -> float:
-    """The exponential of the labels' entropy."""
-    shares = np.unique(labels, return_counts=True)[1] / len(labels)
-    return float(np.prod(shares**-shares))

@@ -20,7 +20,7 @@ class SourceClassifier:
     classes: np.ndarray
     weights: np.ndarray  # (classes, D): the linear part
     examples: Examples  # in the order of their labels
-    overlap: float  # from 0, if its own class's mean is the nearest to each example, to 1 if that is mere chance
+    overlap: float  # of their classes
 
     @classmethod
     def fit(cls, source: Examples, target: np.ndarray, shift: float) -> "SourceClassifier":
@@ -39,7 +39,7 @@ class SourceClassifier:
         turn = rank_in_group(labels, np.random.default_rng(0).random(len(labels)))
         kept = np.argsort(turn, kind="stable")[: max(_MOST_EXAMPLES, len(classes))]
         kept = kept[np.argsort(labels[kept], kind="stable")]
-        return cls(classes, weights, Examples(features[kept], labels[kept]), _overlap(features, labels, sums))
+        return cls(classes, weights, Examples(features[kept], labels[kept]), source.overlap())
 
     @property
     def linear(self) -> np.ndarray:
@@ -59,15 +59,3 @@ def nearest_of_each_class(features: np.ndarray, examples: Examples) -> np.ndarra
 def spread_of(scores: np.ndarray) -> np.float32:
     """How far a row's scores lie from their mean."""
     return np.float32((scores - scores.mean(1, keepdims=True)).std() + 1e-12)
-
-
-def _overlap(features: np.ndarray, labels: np.ndarray, sums: np.ndarray) -> float:
-    """Each example is left out of its own class's mean."""
-    counts = np.bincount(labels)
-    rows = thinned(np.flatnonzero(counts[labels] > 2), 2048)
-    if not len(rows):
-        return 0.0
-    scores = features[rows] @ unit(sums).T
-    scores[np.arange(len(rows)), labels[rows]] = (features[rows] * unit(sums[labels[rows]] - features[rows])).sum(1)
-    error = np.average(scores.argmax(1) != labels[rows], weights=1 / counts[labels[rows]])
-    return float(min(1, error / (1 - 1 / len(counts))))

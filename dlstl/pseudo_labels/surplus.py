@@ -30,7 +30,7 @@ def surplus_rows(source: Examples, target: np.ndarray, pseudo_labels: np.ndarray
         return unknown
     usual = max(np.quantile(distances[pseudo_labels == label], 0.25) for label in np.flatnonzero(sizes >= typical / 2))
     far = np.flatnonzero(distances > _FARTHER * usual)
-    groups = find_groups(centred[far], 1.5 * group_likeness(centred, pseudo_labels))
+    groups = find_groups(centred[far], group_likeness(centred, pseudo_labels, 0.6))
     seeds = np.flatnonzero(np.bincount(groups)[groups] >= max(_FEWEST, _SMALLEST * typical / 2))
     if not len(seeds):
         return unknown

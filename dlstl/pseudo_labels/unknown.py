@@ -14,11 +14,10 @@ from dlstl.data.samplers import rank_in_group
 from dlstl.graph.features import unit
 from dlstl.pseudo_labels.alignment import Examples, sums_by, thinned
 from dlstl.pseudo_labels.prototypes import Spreader
-from dlstl.pseudo_labels.self_training import Transduced
+from dlstl.pseudo_labels.self_training import MOST_OVERLAP, Transduced
 
 _SMOOTHING = 0.85
 _GRID = np.linspace(-0.3, 1.6, 96)
-_MOST_OVERLAP = 0.25  # of the source's classes. Beyond it, an image between two classes looks like one of neither.
 
 
 @dataclass(frozen=True)
@@ -68,8 +67,8 @@ def unknown_rows(novelty: Novelty, overlap: float, n_classes: int) -> np.ndarray
         mode[:] = False  # the encoder itself sees no difference
     beyond = (novelty.score > 1.2) & (4 * novelty.shortfall + novelty.raw_distance + novelty.from_core > 3.9)
     junk = second_mode(novelty.raw_shortfall, lowest=0.15, peak=0.3, depth=0.3, bandwidth=0.03)
-    junk &= (novelty.raw_distance > 0.6) & ((novelty.score > 0.7) | (overlap >= _MOST_OVERLAP))
-    return (mode | (beyond & (n_classes > 2))) & (overlap < _MOST_OVERLAP) | junk
+    junk &= (novelty.raw_distance > 0.6) & ((novelty.score > 0.7) | (overlap >= MOST_OVERLAP))
+    return (mode | (beyond & (n_classes > 2))) & (overlap < MOST_OVERLAP) | junk
 
 
 def second_mode(values: np.ndarray, *, lowest: float, peak: float, depth: float, bandwidth: float) -> np.ndarray:
