@@ -36,7 +36,7 @@ def samples(folder: Path) -> Iterator[Sample]:
     first, second = Embedded(folder, slice(TEXT_WIDTH)), Embedded(folder, slice(TEXT_WIDTH, None))
     first.reads_names = False  # as when it is given as ready embeddings
     for name, weight, sets, chosen in (
-        ("joined", 1, joined, [case for seed in (1, 2) for case in cases(joined.images, pairs, seed)]),
+        ("joined", 1, joined, cases(joined.images, pairs, 1)),
         ("names", 0.5, joined, filter(None, map(from_names, cases(joined.images, pairs, 3)))),
         ("first", 0.5, first, cases(first.images, pairs, 4)),
         ("second", 0.3, second, cases(second.images, pairs, 5)),

@@ -7,9 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 # The default was tuned on the first of these lists, and only scored on the second.
-TUNED = [("amazon", "webcam"), ("dslr", "amazon"), ("catalogue", "shelves"), ("mono", "poly")]
-HELD_OUT = [("webcam", "amazon"), ("amazon", "dslr"), ("poly", "mono"), ("photo", "sketch"), ("val", "shelves")]
-EASY = [("webcam", "dslr"), ("dslr", "webcam")]  # whole only, for Office-31's mean
+TUNED = [
+    *(("amazon", "webcam"), ("dslr", "amazon"), ("webcam", "amazon"), ("catalogue", "shelves"), ("val", "shelves")),
+    *(("mono", "poly"), ("poly", "mono"), ("photo", "sketch"), ("mnist-m", "mnist"), ("mnist", "svhn")),
+]
+HELD_OUT = [
+    *(("amazon", "dslr"), ("webcam", "dslr"), ("dslr", "webcam"), ("sketch", "photo"), ("shelves", "val")),
+    *(("catalogue", "val"), ("svhn", "mnist"), ("mnist", "mnist-m"), ("svhn", "mnist-m")),
+]
 SHRUNK = {True: ("amazon48", "webcam48"), False: ("catalogue48", "val48")}
 OFFICE = ("amazon", "webcam", "dslr")
 OFFICE_SHARED = "back_pack bike calculator headphones keyboard laptop_computer monitor mouse mug projector".split()  # noqa: SIM905
@@ -66,14 +71,14 @@ class Case:
 
 
 def cases(images: Callable[[str], Images], pairs: list[tuple[str, str]] | None = None, seed: int = 0) -> Iterator[Case]:
-    for pair in pairs or [*TUNED, *HELD_OUT, *EASY, *SHRUNK.values()]:
+    for pair in pairs or [*TUNED, *HELD_OUT, *SHRUNK.values()]:
         source, target = map(images, pair)
         whole = Case(pair, "whole", source, target.of(source.classes))
         rng = np.random.default_rng(zlib.crc32(" ".join(pair).encode()) + seed)
         cuts = [("whole", whole.source, whole.target)]
         if pair in (*TUNED, *HELD_OUT):
             cuts += _closed_cuts(whole.source, whole.target, rng)
-            cuts += _open_cuts(whole.source, whole.target, images("photo" if pair[0] != "photo" else "dslr"), rng)
+            cuts += _open_cuts(whole.source, whole.target, images("dslr" if "photo" in pair else "photo"), rng)
         if pair[0] in OFFICE:
             rest = np.setdiff1d(source.classes, OFFICE_SHARED)
             shown = target.of([*OFFICE_SHARED, *rest[10:]])
@@ -96,6 +101,10 @@ def _closed_cuts(source: Images, target: Images, rng: np.random.Generator) -> It
         rare = few.at_most({classes[0]: (len(few.labels) - sizes[classes[0]]) / 49}, rng)
         yield "a class of 2%", source.of(classes[:4]), rare
         yield "two classes", source.of(classes[-2:]), target.of(classes[-2:])
+        three = target.of(classes[-3:])
+        skewed = dict(zip(classes[-3:], np.geomspace(1, 0.1, 3) * sizes[classes[-3]], strict=True))
+        yield "three classes, 10 to 1", source.of(classes[-3:]), three.at_most(skewed, rng)
+        yield "one class of two", source.of(classes[-2:]), target.of(classes[-1:])
         yield "a third of the classes", source, target.of(classes[: round(len(classes) / 3)])
     for count in (30, 300):
         yield f"{count} images", source, target.some(count, rng)

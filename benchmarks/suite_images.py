@@ -89,5 +89,5 @@ class Embedded:
 
 def from_names(case: Case) -> Case | None:
     """The case with no source images, if it is one that differs in its target."""
-    repeats = case.cut in ("1 a class", "5 a class", "like the source") or case.pair[0] in ("mono", "poly")
+    repeats = case.cut in ("1 a class", "5 a class", "like the source") or case.pair[0] in ("mono", "poly", *DIGITS)
     return None if repeats else replace(case, cut=f"{case.cut}, names alone")

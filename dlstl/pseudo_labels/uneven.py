@@ -1,6 +1,5 @@
 """Label-free evidence that a target's classes are uneven."""
 
-
 import numpy as np
 
 from dlstl.graph.knn import Neighbours

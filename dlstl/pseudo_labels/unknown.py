@@ -1,7 +1,7 @@
 """Which images are of no known class, under a frozen encoder.
 
 An image of an unknown class matches its best class only as well as a known image matches its second best. So unknown
-images gather at that null level, and show as a second mode in the target's scores. With no such mode, none is assumed.
+images gather at that null level, and show as a second mode in the target's scores, or as more than a tail could hold.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,7 @@ from dlstl.pseudo_labels.self_training import MOST_OVERLAP, Transduced
 
 _SMOOTHING = 0.85
 _GRID = np.linspace(-0.3, 1.6, 96)
+_LONGEST_TAIL = 0.15  # the share of known images that may reach the null level
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,23 @@ def measure_novelty(sources: Sequence[Examples], target: np.ndarray, found: Tran
 
 
 def unknown_rows(novelty: Novelty, overlap: float, n_classes: int) -> np.ndarray:
-    """A mask: the mode at the null level, images that lie far beyond it, and junk that is unlike the whole source."""
+    """A mask: the crowd at the null level, images that lie far beyond it, and junk that is unlike the whole source."""
     score = novelty.score + 0.15 * (novelty.raw_distance - 0.5)
     mode = second_mode(score, lowest=0.5, peak=0.78, depth=0.6, bandwidth=0.06)
-    if mode.any() and novelty.raw_score[mode].mean() - novelty.raw_score[~mode].mean() < 0.35:
-        mode[:] = False  # the encoder itself sees no difference
+    mode = _if_the_encoder_agrees(mode, novelty)
+    far = score + 0.5 * (novelty.from_core - 0.5)
+    if (far > 0.9).mean() > max(_LONGEST_TAIL + len(far) ** -0.5, mode.mean() / 0.8):
+        mode |= _if_the_encoder_agrees(far > 0.85, novelty)
     beyond = (novelty.score > 1.2) & (4 * novelty.shortfall + novelty.raw_distance + novelty.from_core > 3.9)
     junk = second_mode(novelty.raw_shortfall, lowest=0.15, peak=0.3, depth=0.3, bandwidth=0.03)
     junk &= (novelty.raw_distance > 0.6) & ((novelty.score > 0.7) | (overlap >= MOST_OVERLAP))
     return (mode | (beyond & (n_classes > 2))) & (overlap < MOST_OVERLAP) | junk
+
+
+def _if_the_encoder_agrees(mask: np.ndarray, novelty: Novelty) -> np.ndarray:
+    """`mask`, or none of it if those images match as well as the others before alignment."""
+    apart = mask.any() and not mask.all() and novelty.raw_score[mask].mean() - novelty.raw_score[~mask].mean() >= 0.35
+    return mask & apart
 
 
 def second_mode(values: np.ndarray, *, lowest: float, peak: float, depth: float, bandwidth: float) -> np.ndarray:
