@@ -150,7 +150,8 @@ class SelfTrainClasses(Method):
     def _probabilities(self, rows: np.ndarray, index: int, rng: Generator) -> tuple[np.ndarray, Neighbours]:
         """Class probabilities after label spreading on the k-NN graph, and class balancing."""
         options, first = self.options, index == 0
-        as_source = embed(self.model, self.target, rows) if first and self.task.shares_classes else None
+        new_classes = len(self.model.spec.target_classes)
+        as_source = embed(self.model, self.target, rows) if first and not new_classes else None
         update_bn_stats(self.model, self.target, rng)
         embedded = embed(self.model, self.target, rows)
         graph = class_graph(
@@ -160,8 +161,9 @@ class SelfTrainClasses(Method):
         def spread(predicted: np.ndarray) -> np.ndarray:
             return smooth(predicted, graph, strength=options.smoothing * self._evidence(), steps=25)
 
-        if first and not self.task.shares_classes:
-            probabilities = poisson(graph, self.target.labels[rows], len(self.model.spec.classes))
+        if first and new_classes:
+            seeds = _seeds(self.target.labels[rows], embedded.probabilities[:, :-new_classes])
+            probabilities = poisson(graph, seeds, len(self.model.spec.classes))
         else:
             probabilities = spread(embedded.probabilities)
         if first:  # later rounds' features have been trained on balanced pseudo-labels, so they cannot tell
@@ -220,3 +222,15 @@ class SelfTrainClasses(Method):
 def most_confident_by_class(labels: np.ndarray, confidence: np.ndarray, share: float) -> np.ndarray:
     """A mask of the most confident `share` of each label's rows, and at least one of each."""
     return rank_in_group(labels, -confidence) < np.maximum(1, share * np.bincount(labels)[labels])
+
+
+def _seeds(given: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """The given labels, and as many of the surest images of each source class, whose `probabilities` these are.
+
+    A new class's weights come from the target itself, so its logit would outbid those learned on the source.
+    """
+    if not probabilities.size:
+        return given
+    guess, counts = probabilities.argmax(1), np.unique(given[given >= 0], return_counts=True)[1]
+    surest = rank_in_group(guess, -probabilities.max(1)) < np.median(counts)
+    return np.where((given < 0) & surest, guess, given)

@@ -15,6 +15,7 @@ from dlstl.recipes.presets import IDENTITIES, LIGHT_ENCODER
 
 _EMBEDDED, _DRAWN = 200, 3000  # source images, for an encoder and for the gradient histograms
 _GOOD_ENOUGH = 0.1  # an error at which no encoder need be downloaded
+_MENDABLE = 0.4  # an error in mAP from which the closed form does better than a trained net
 _SIDE, _CELL, _BINS = 28, 4, 8
 
 
@@ -56,7 +57,7 @@ def for_identities(source: Data, device: torch.device) -> Choice | None:
     embedded = (_embedded(name, rows, device) for name in (LIGHT_ENCODER, IDENTITIES.model.backbone))
     frozen, tuned = (1 - score_retrieval(each, each, labels, labels, **protocol).map / 100 for each in embedded)
     why = f"On source identities, mAP is {1 - frozen:.0%} for a frozen ViT, and {1 - tuned:.0%} for the net to train."
-    return Choice(frozen <= tuned / 2 + _GOOD_ENOUGH, why)
+    return Choice(frozen <= max(_MENDABLE, tuned / 2 + _GOOD_ENOUGH), why)
 
 
 def gradient_histograms(pixels: np.ndarray) -> np.ndarray:

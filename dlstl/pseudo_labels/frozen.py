@@ -50,7 +50,7 @@ def fit_frozen(
         del found
         found = self_train(sources, target, labels, n_classes, settings, known, device)
         novelty = measure_novelty([*sources, *labelled], target, found)
-    evidence = gather_evidence(found, novelty, ~known)
+    evidence = gather_evidence(sources[0], target, found, novelty, ~known)
     right = np.where(given, 1, probability_right(evidence))
     # A known image's doubt is partly that it may be of no class at all, but never by half, which would make it unknown.
     share = np.where(known, 1 if closed else 1 - 0.4 * (1 - right), _KNOWN_AFTER_ALL)

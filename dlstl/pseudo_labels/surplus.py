@@ -1,48 +1,49 @@
 """Unknown classes under a net that is trained from scratch, whose features know only the source's classes."""
 
-import numpy as np
+import warnings
 
-from dlstl.data.samplers import rank_in_group
+import numpy as np
+from scipy import sparse
+
 from dlstl.graph.features import centre, unit
 from dlstl.graph.knn import nearest
 from dlstl.pseudo_labels.alignment import Examples
-from dlstl.pseudo_labels.groups import find_groups, group_likeness
-from dlstl.pseudo_labels.prototypes import Spreader
 
-_FARTHER = 2  # times as far from the source as the hardest class's good images are
-_SMALLEST, _LEFT = 0.3, 0.8  # of a typical class's size: a group, and what its class must still hold without it
-_EVEN = 0.75  # of the same, which three classes in four must reach
-_FEWEST = 10  # images in a group
+_SHORT, _SWOLLEN = 0.6, 1.6  # times a typical class's size
+_LEAKY = 0.08  # the share of a cluster's edges that may lead to the rest of its pseudo-class
+_FEWEST = 20  # images of a typical class
 
 
 def surplus_rows(source: Examples, target: np.ndarray, pseudo_labels: np.ndarray, device: str) -> np.ndarray:
-    """A mask of the clusters that lie far from every source class, and that their pseudo-class has no need of.
+    """A mask of the clusters that their pseudo-class has no need of, and that lie farther from the source than it.
 
     Distance alone would not do, since a known class in a new style lies as far away. But that class would then be
     left short of images, where one that has taken in a stranger has too many.
     """
-    centred, unknown = centre(target), np.zeros(len(target), bool)
-    spreader = Spreader(nearest(centred, k=10, device=device), 0.9, np.full(len(target), -1), one_way=1)
-    distances = 1 - spreader.values((target @ unit(source.means()).T), steps=20).max(1)
-    sizes = np.bincount(pseudo_labels)
-    typical = np.median(sizes[sizes > 0])
-    if np.quantile(sizes, 0.25) < _EVEN * typical:  # among uneven classes, a size tells nothing
+    sizes, unknown = np.bincount(pseudo_labels, minlength=len(source.classes)), np.zeros(len(target), bool)
+    typical = np.median(sizes)
+    if typical < _FEWEST or sizes.min() < _SHORT * typical:  # among uneven classes, a size tells nothing
         return unknown
-    usual = max(np.quantile(distances[pseudo_labels == label], 0.25) for label in np.flatnonzero(sizes >= typical / 2))
-    far = np.flatnonzero(distances > _FARTHER * usual)
-    groups = find_groups(centred[far], group_likeness(centred, pseudo_labels, 0.6))
-    seeds = np.flatnonzero(np.bincount(groups)[groups] >= max(_FEWEST, _SMALLEST * typical / 2))
-    if not len(seeds):
-        return unknown
-    # Each group then gathers the images that are nearer to it than to the better half of any class.
-    labels = np.where(
-        rank_in_group(pseudo_labels, distances) < np.minimum(sizes, typical)[pseudo_labels] / 2, pseudo_labels, -1
-    )
-    labels[far[seeds]] = len(sizes) + groups[seeds]
-    means = Examples(centred[labels >= 0], labels[labels >= 0])
-    labels = means.classes[spreader.values(centred @ unit(means.means()).T).argmax(1)] - len(sizes)
-    for rows in (np.flatnonzero(labels == group) for group in np.unique(groups[seeds])):
-        taken = np.bincount(pseudo_labels[rows], minlength=len(sizes))
-        if len(rows) >= _SMALLEST * typical and (sizes - taken)[taken.argmax()] >= _LEFT * typical:
-            unknown[rows], sizes = True, sizes - taken
+    centred, likeness = centre(target), (target @ unit(source.means()).T).max(1)
+    for label in np.flatnonzero(sizes >= _SWOLLEN * typical):
+        rows = np.flatnonzero(pseudo_labels == label)
+        edges = nearest(centred[rows], k=10, device=device).indices
+        parts = _clusters(edges, round(len(rows) / typical))
+        counts = np.bincount(parts)
+        large = counts >= _SHORT * typical
+        kept = np.argmax(np.where(large, np.bincount(parts, likeness[rows]) / counts, -np.inf))
+        leaks = np.bincount(parts, (parts[edges] == kept).mean(1)) / counts
+        unknown[rows] = (large & (leaks <= _LEAKY))[parts] & (parts != kept)
     return unknown
+
+
+def _clusters(edges: np.ndarray, count: int) -> np.ndarray:
+    """Spectral clustering of a k-NN graph, (N, k)."""
+    from sklearn.cluster import spectral_clustering  # slow to import, and seldom needed
+
+    rows, k = edges.shape
+    starts = np.arange(rows + 1, dtype=np.int32) * k
+    graph = sparse.csr_array((np.ones(edges.size), edges.ravel().astype(np.int32), starts), (rows, rows))
+    with warnings.catch_warnings(action="ignore"):  # that the graph is in pieces, which is the best case
+        parts = spectral_clustering(graph + graph.T, n_clusters=count, assign_labels="cluster_qr", random_state=0)
+    return np.unique(parts, return_inverse=True)[1]

@@ -41,7 +41,12 @@ def stop_in_round(monkeypatch, stage, number, error):
         ("pretrain", "selftrain", "classify", {}),
         ("adapt", "selftrain", "classify", {}),
         ("adapt", "selftrain", "retrieve", {}),
-        ("adapt", "selftrain", "classify", {"model": {"backbone": "resnet18.tv_in1k", "size": [32, 32]}}),
+        (
+            "adapt",
+            "selftrain",
+            "classify",
+            {"model": {"backbone": "resnet18.tv_in1k", "size": [32, 32], "aligned": False}},
+        ),
         ("adapt", "cfsm", "classify", {"method.variant": "autoencoder"}),
         ("adapt", "transductive", "classify", {"adapt.optimiser": "adagrad"}),
     ],

@@ -114,7 +114,8 @@ def test_an_unreadable_image_gets_an_empty_row(digits, caplog):
         assert (rows.label[3], np.flatnonzero(rows.guess == "").tolist()) == ("", [3])
 
 
-def test_the_scale_is_saved_with_the_run_and_the_docs_export_example_agrees():
+def test_the_scale_is_saved_with_the_run_and_the_docs_export_example_agrees(monkeypatch):
+    monkeypatch.setenv("DLSTL_PRECISION", "fp32")  # which is what an export computes in
     rng = np.random.default_rng(0)
     for folder in "st":
         for number in range(8):

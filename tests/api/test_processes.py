@@ -46,7 +46,10 @@ def cases(digits, tmp_path_factory):
 def shared(cases, digits, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     shutil.copytree(digits[0], folder / "broken")
-    (folder / "broken/zero/last.png").write_bytes((next((folder / "broken/one").iterdir())).read_bytes()[:60])
+    for number in range(8):  # over a twentieth, so the set is refused
+        (folder / f"broken/zero/{number}-last.png").write_bytes(
+            (next((folder / "broken/one").iterdir())).read_bytes()[:60]
+        )
     torchrun(recorded.__file__, json.dumps(cases), "broken", *digits, folder=folder)
     return folder
 
