@@ -125,6 +125,8 @@ def _closed_form_fault(config: Config, method: type[Method], source: Data) -> st
         return (
             "model.aligned needs a frozen backbone, the method selftrain or source-only, and no factors or projection."
         )
+    if net.weights and "+" in net.backbone:
+        return f"model.weights is for one backbone, and {net.backbone} joins several. Name its own with --backbone."
     if config.classes:
         if not (net.aligned and task_named(config.task).shares_classes):
             return "--classes is for the task classify, with the default method on a frozen backbone."

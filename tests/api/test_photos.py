@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,3 +64,16 @@ def test_class_names_come_with_commas_or_in_a_file():
     for typed, fault in ("nmaes.txt", "no such file"), ("dog", "two or more"):
         with pytest.raises(InputError, match=fault):
             read_class_names(typed)
+
+
+@pytest.mark.parametrize(("frozen_map", "net_map", "frozen"), [(70, 63, True), (49, 43, False), (12, 16, False)])
+def test_identities_that_an_encoder_mostly_matches_keep_it_frozen(frozen_map, net_map, frozen, digits, monkeypatch):
+    scores = iter([frozen_map, net_map])
+    monkeypatch.setattr(probe, "_embedded", lambda *_: None)
+    monkeypatch.setattr(probe, "score_retrieval", lambda *_, **__: SimpleNamespace(map=next(scores)))
+    assert probe.for_identities(read(digits[0]), torch.device("cpu")).frozen == frozen
+
+
+def test_a_weights_file_needs_its_one_backbone_named():
+    with pytest.raises(dlstl.InputError, match="Name its own with --backbone"):
+        dlstl.adapt(crops("s", 2, 80, 0.6), crops("t", 2, 80, 0.6), task="classify", settings={"model.weights": "w"})

@@ -166,3 +166,11 @@ def test_identities_need_no_source():
         dlstl.adapt(target="shop.npz")
     with pytest.raises(InputError, match="--classes needs images"):
         dlstl.adapt(target="shop.npz", classes="a,b")
+
+
+@pytest.mark.parametrize("counts", [[120, 0], [120, 10], [0, 120, 8]])
+def test_uneven_classes_are_not_taken_for_a_shift(counts):
+    products("catalogue", range(len(counts)), 30, 1, noise=1.5)
+    truth = products("shop", range(len(counts)), counts, 2, shift=1.5, noise=1.5)
+    table = dlstl.transduce(source="catalogue.npz", target="shop.npz", task="classify", closed=True).table
+    assert (table.guess == truth).mean() > 0.97
