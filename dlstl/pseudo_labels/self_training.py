@@ -11,7 +11,7 @@ from dlstl.pseudo_labels.alignment import Alignment, Examples, align, thinned
 from dlstl.pseudo_labels.ensemble import Ensemble, with_new_classes
 from dlstl.pseudo_labels.prototypes import Prototypes, Spreader, weights_of
 from dlstl.pseudo_labels.top_classes import TopClasses
-from dlstl.pseudo_labels.uneven import edges_cut, evenness
+from dlstl.pseudo_labels.uneven import classes_in_use, edges_cut, evenness
 from dlstl.recipes.settings import Alignments
 
 _FULL_SHIFT = 0.05  # from this shift on, the target's own structure counts in full
@@ -21,6 +21,7 @@ _SPARSE = 3  # images of each class, at which the graph has half its strength
 # seem present it is negative, and gives a class that has been crowded out its images back.
 _EVENNESS, _PRIOR_WEIGHT = (0.6, 0.9), (0.7, -0.5)
 _CLEAN, _UNEVEN = 0.055, 0.8  # of `edges_cut`, and of `evenness`
+_FEW_CLASSES = 10  # the mean of more lies near that of all, whatever their shares
 MOST_OVERLAP = 0.25  # of the source's classes. Beyond it they are not clusters.
 
 
@@ -52,9 +53,12 @@ def self_train(
     alignment = align(sources[0], rows, settings.whitening)
     found = _self_trained(sources, alignment, target, labels, n_classes, settings, known, device)
     # Taking uneven classes for a shift splits the large ones. The encoder's own guesses then give the class prior.
-    if found.overlap < MOST_OVERLAP and edges_cut(found.top.guess, found.neighbours, known) > _CLEAN:
-        guess, count = (thinned(rows) @ unit(sources[0].means()).T).argmax(1), len(sources[0].classes)
-        if evenness(guess, count) < _UNEVEN:
+    # They are biased where a class has few examples, so there it takes more to doubt the first fit.
+    count = len(sources[0].classes)
+    clean = _CLEAN * (1 + np.sqrt(count / len(sources[0].labels)))
+    if found.overlap < MOST_OVERLAP and edges_cut(found.top.guess, found.neighbours, known) > clean:
+        guess = (thinned(rows) @ unit(sources[0].means()).T).argmax(1)
+        if evenness(guess, count) < _UNEVEN and classes_in_use(guess) < _FEW_CLASSES:
             del found
             alignment = align(sources[0], rows, settings.whitening, np.bincount(guess, minlength=count) / len(guess))
             return _self_trained(sources, alignment, target, labels, n_classes, settings, known, device)
