@@ -21,6 +21,8 @@ FEW_SHOT = ("svhn:0-4", "mnist:5-9")
 DIGIT_TASKS = [("mnist-m", "mnist"), ("mnist", "mnist-m"), ("svhn", "mnist"), ("mnist", "svhn")]
 OFFICE_TASKS = list(permutations(("amazon", "dslr", "webcam"), 2))
 SENER_VARIANTS = ("knn-only", "no-reject", "full")
+BASELINES = {"dann": ("dann", {}), "mmd": ("mmd", {}), "control": ("mmd", {"method.weight": 0})}
+FRESH_SEED, PRETRAININGS = 201, 3  # no setting was chosen on these seeds
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Row:
     target: str
     options: dict[str, Any] = field(default_factory=dict)
     seeds: int = 1
+    fresh: bool = False  # otherwise the seeds start at 0, and share one pretraining
 
 
 def variant(method: str, name: str, source: str, target: str, seeds: int = 1, **options: Any) -> Row:
@@ -60,6 +63,11 @@ def default(source: str, target: str, seeds: int = 1, **options: Any) -> Row:
     return Row(f"{Path(source).stem}-{Path(target).stem}".replace(":", ""), source, target, options, seeds)
 
 
+def baselines(source: str, target: str, **options: Any) -> Iterator[Row]:
+    for name, (method, settings) in BASELINES.items():
+        yield Row(f"{source}-{target}-{name}", source, target, {"method": method, "settings": settings, **options})
+
+
 def tables(root: Path) -> dict[str, list[Row]]:
     chairs = str(root / "chairs/chairs.csv")
     brief, pretrained = {"adapt.rounds": 4, "adapt.steps": 40}, {"method.pretrain": True, "pretrain.steps": 600}
@@ -76,6 +84,7 @@ def tables(root: Path) -> dict[str, list[Row]]:
             default("mnist", "mnist-m", 3),
             default("mnist", "svhn", 3),
         ],
+        "default-open": [default("svhn:0-6", "mnist")],
         "default-few-shot": [default(*FEW_SHOT, 10, shots=2)],
         "default-office": [default(*task) for task in OFFICE_TASKS],
         "cfsm-digits": [variant("cfsm", name, "svhn", "mnist", 3) for name in ("joint-ft", "control", "full")],
@@ -115,11 +124,8 @@ def tables(root: Path) -> dict[str, list[Row]]:
             Row(name, "printed", "handwritten", {"method": "transductive", "settings": {"method.solver": name}})
             for name in ("swap", "icm")
         ],
-        "baselines": [
-            Row("dann", "svhn", "mnist", {"method": "dann"}),
-            Row("mmd", "svhn", "mnist", {"method": "mmd"}),
-            Row("control", "svhn", "mnist", {"method": "mmd", "settings": {"method.weight": 0}}),
-        ],
+        "baselines-digits": [row for task in DIGIT_TASKS for row in baselines(*task, split="train")],
+        "baselines-office": [row for task in OFFICE_TASKS for row in baselines(*task, backbone="resnet50.tv_in1k")],
         "literal-cfsm": [
             Row("as-written", "svhn", "mnist", {"recipe": "cfsm-svhn-mnist"}),
             *changed(
@@ -151,15 +157,17 @@ def tables(root: Path) -> dict[str, list[Row]]:
 
 
 def runs_of(row: Row, folder: Path) -> Iterator[tuple[int, Run]]:
-    return ((seed, Run(folder / row.name / f"seed-{seed}")) for seed in range(row.seeds))
+    first = FRESH_SEED if row.fresh else 0
+    return ((seed, Run(folder / row.name / f"seed-{seed}")) for seed in range(first, first + row.seeds))
 
 
 def train(row: Row, folder: Path) -> None:
     for seed, run in runs_of(row, folder):
         if run.results_file.exists():
             continue
+        pretraining = FRESH_SEED + (seed - FRESH_SEED) % PRETRAININGS if row.fresh else 0
         options = row.options | {
-            "settings": {"pretrain_seed": 0, "predictions": False, **row.options.get("settings", {})}
+            "settings": {"pretrain_seed": pretraining, "predictions": False, **row.options.get("settings", {})}
         }
         try:
             result = dlstl.adapt(row.source, row.target, out=run.folder, seed=seed, **options)
