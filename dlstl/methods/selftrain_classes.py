@@ -98,7 +98,7 @@ class SelfTrainClasses(Method):
             if index == 1:
                 self._find_unknown(rows)
         known = np.flatnonzero(~self.memory.get("unknown", np.zeros(len(self.target), bool)))
-        rows = np.intersect1d(rows, known)
+        rows, unknown = np.intersect1d(rows, known), np.setdiff1d(rows, known)
         probabilities, graph = self._probabilities(rows, index, rng)
         labels = np.where(has_label[rows], self.target.labels[rows], probabilities.argmax(1))
         share = np.interp(index, [0, max(1, self.schedule.rounds - 1)], [options.keep_first, options.keep_last])
@@ -108,7 +108,7 @@ class SelfTrainClasses(Method):
         self.class_prior = self.tensor((class_prior + 1e-3).astype(np.float32))
         self.pseudo_labels = np.full(len(self.target), -1)
         self.pseudo_labels[rows] = labels
-        self.confident = shuffled(rows[kept], batch, rng)
+        self.confident = shuffled(np.r_[rows[kept], unknown[rng.random(len(unknown)) < share]], batch, rng)
         side = max(2, round(options.side_batch * batch))
         self.unlabelled = shuffled(known, side, rng)
         if self.task.shares_classes:
@@ -209,7 +209,7 @@ class SelfTrainClasses(Method):
             self.forward_augmented(self.target, np.r_[rows, unlabelled] if options.consistency else rows)
         )
         weight, labels = self._evidence() ** 2, self.tensor(self.pseudo_labels[rows])
-        terms["target"] = weight * F.cross_entropy(logits[: len(rows)], labels, label_smoothing=0.1)
+        terms["target"] = weight * pseudo_label_loss(logits[: len(rows)], labels)
         if len(unlabelled):
             weak = self.model.classify(self.forward_augmented(self.target, unlabelled, strong=False))
             entropy = prediction_entropy(weak) + prior_divergence(weak, self.class_prior)
@@ -217,6 +217,15 @@ class SelfTrainClasses(Method):
             if options.consistency:
                 terms["consistency"] = weight * options.consistency * consistency_loss(logits[len(rows) :], weak)
         return terms
+
+
+def pseudo_label_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Smoothed cross-entropy. An unknown image, labelled -1, is held to the uniform distribution (outlier exposure).
+
+    Were it merely left out, the net would draw it into the class that it is most like.
+    """
+    known = F.cross_entropy(logits, labels, ignore_index=-1, reduction="none", label_smoothing=0.1)
+    return known.where(labels >= 0, -logits.log_softmax(1).mean(1)).mean()
 
 
 def most_confident_by_class(labels: np.ndarray, confidence: np.ndarray, share: float) -> np.ndarray:

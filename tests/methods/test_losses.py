@@ -16,7 +16,7 @@ from dlstl.methods.dann import domain_loss, reverse_gradient
 from dlstl.methods.icm import transduce_by_icm
 from dlstl.methods.losses import consistency_loss, prediction_entropy, prior_divergence
 from dlstl.methods.mmd import squared_mmd
-from dlstl.methods.selftrain_classes import most_confident_by_class
+from dlstl.methods.selftrain_classes import most_confident_by_class, pseudo_label_loss
 from dlstl.methods.selftrain_identities import across_cameras, nearest_by_camera
 from dlstl.methods.transductive import pairwise_loss, triplet_loss
 from dlstl.pseudo_labels.class_prior import evenness_of, sinkhorn_balance
@@ -25,6 +25,12 @@ from dlstl.tasks.classify import Classify
 from dlstl.tasks.retrieve import hard_triplet
 
 T = torch.tensor
+
+
+def test_an_unknown_image_is_held_to_the_uniform_distribution():
+    logits = T([[0.8, 0.2], [0.8, 0.2]]).log()
+    known, unknown = -0.95 * log(0.8) - 0.05 * log(0.2), -0.5 * log(0.8) - 0.5 * log(0.2)
+    assert pseudo_label_loss(logits, T([0, -1])).item() == approx((known + unknown) / 2)
 
 
 def test_factor_entropy_has_no_complement_term():
