@@ -76,8 +76,10 @@ def unknown_rows(novelty: Novelty, overlap: float, n_classes: int) -> np.ndarray
 
 def _if_the_encoder_agrees(mask: np.ndarray, novelty: Novelty) -> np.ndarray:
     """`mask`, or none of it if those images match as well as the others before alignment."""
-    apart = mask.any() and not mask.all() and novelty.raw_score[mask].mean() - novelty.raw_score[~mask].mean() >= 0.35
-    return mask & apart
+    if mask.all() or not mask.any():
+        return np.zeros_like(mask)
+    score, distance = (each[mask].mean() - each[~mask].mean() for each in (novelty.raw_score, novelty.raw_distance))
+    return mask & (score >= 0.35) & (distance >= 0.26)
 
 
 def second_mode(values: np.ndarray, *, lowest: float, peak: float, depth: float, bandwidth: float) -> np.ndarray:

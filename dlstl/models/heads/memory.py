@@ -36,12 +36,15 @@ class MemoryHead(LinearHead):
 
     def forward(self, outputs: Outputs, source_classifier: nn.Module) -> Tensor:
         features = F.normalize(outputs.embedding)
-        own = F.pad(super().forward(outputs, source_classifier).softmax(1), (0, self.groups))
+        known = super().forward(outputs, source_classifier).softmax(1)
         cosines, rows = (features @ self.references.T).topk(min(NEIGHBOURS, len(self.references)))
         weights = (((1.0001 - self.typical[1]) / (1.0001 - cosines.clamp(max=1))) ** 4)[:, :, None]
-        blend = (own + (weights * self.conclusions[rows]).sum(1)) / (1 + weights.sum(1))
-        familiarity = torch.maximum(
-            (features @ self.directions.T).amax(1) / self.typical[0], cosines[:, 0] / self.typical[1]
-        )
-        unseen = ((self.floor - familiarity) / _SOFTNESS).sigmoid()[:, None]
+        votes = (weights * self.conclusions[rows]).sum(1)
+        like_a_class = (features @ self.directions.T).amax(1, keepdim=True) / self.typical[0]
+        like_an_image = cosines[:, :1] / self.typical[1]
+        # The classifier knows no group, so where an image is more like its neighbours than any class, they say.
+        unknown = votes[:, known.shape[1] :] / weights.sum(1) * ((like_an_image - like_a_class) / _SOFTNESS).sigmoid()
+        own = torch.cat([known * (1 - unknown.sum(1, keepdim=True)), unknown], 1)
+        blend = (own + votes) / (1 + weights.sum(1))
+        unseen = ((self.floor - torch.maximum(like_a_class, like_an_image)) / _SOFTNESS).sigmoid()
         return ((1 - unseen) * blend + F.pad(unseen, (blend.shape[1] - 1, 0))).clamp(min=1e-30).log()
