@@ -124,6 +124,12 @@ def tables(root: Path) -> dict[str, list[Row]]:
             Row(name, "printed", "handwritten", {"method": "transductive", "settings": {"method.solver": name}})
             for name in ("swap", "icm")
         ],
+        "fresh-few-shot": [
+            replace(variant("cfsm", "full", *FEW_SHOT, 9, shots=shots), fresh=True) for shots in (2, 3, 4, 5)
+        ],
+        "fresh-transductive": [
+            replace(variant("transductive", "full", *task, 3, split="train"), fresh=True) for task in DIGIT_TASKS
+        ],
         "baselines-digits": [row for task in DIGIT_TASKS for row in baselines(*task, split="train")],
         "baselines-office": [row for task in OFFICE_TASKS for row in baselines(*task, backbone="resnet50.tv_in1k")],
         "literal-cfsm": [
