@@ -6,9 +6,13 @@ from dlstl.graph.knn import Neighbours
 
 
 def edges_cut(guess: np.ndarray, graph: Neighbours, rows: np.ndarray) -> float:
-    """Of the edges from the mask `rows`, those between two labels, over what shuffled labels would give."""
+    """Of the edges from the mask `rows`, those between two labels, over what shuffled labels would give.
+
+    A class of n images must send all but n - 1 of each image's edges elsewhere, so only those nearest count.
+    """
     by_chance = 1 - np.square(np.bincount(guess[rows]) / rows.sum()).sum()
-    cut = guess[graph.indices[rows]] != guess[rows, None]
+    could_stay = np.arange(graph.indices.shape[1]) < np.bincount(guess)[guess[rows], None] - 1
+    cut = (guess[graph.indices[rows]] != guess[rows, None])[could_stay]
     return float(cut.mean() / by_chance) if cut.size and by_chance else 0.0
 
 

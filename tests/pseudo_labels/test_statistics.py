@@ -7,6 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from dlstl.graph.features import unit
+from dlstl.graph.knn import Neighbours
 from dlstl.pipeline.probe import held_out_error
 from dlstl.pseudo_labels.alignment import Examples
 from dlstl.pseudo_labels.audit import Audit
@@ -14,6 +15,7 @@ from dlstl.pseudo_labels.calibration import temperature_for, with_confidence
 from dlstl.pseudo_labels.prototypes import Prototypes
 from dlstl.pseudo_labels.surplus import surplus_rows
 from dlstl.pseudo_labels.top_classes import TopClasses
+from dlstl.pseudo_labels.uneven import edges_cut
 
 
 def test_a_row_is_left_out_of_its_classs_mean():
@@ -24,6 +26,12 @@ def test_a_row_is_left_out_of_its_classs_mean():
     for row in range(9):
         means = unit(np.delete(softmax(logits, 1), row, 0).T @ np.delete(features, row, 0) + 2 * source)
         assert found[row] == pytest.approx((means @ features[row])[top.classes[row]], abs=1e-5)
+
+
+def test_edges_that_a_small_class_cannot_keep_are_not_counted_as_cut():
+    graph = Neighbours(np.array([[1, 2], [0, 2], [3, 4], [2, 4], [3, 0]]), np.ones((5, 2)), "exact")
+    # The pair has one edge each to keep, and the three have two. Shuffled labels would cut 1 - 0.4² - 0.6² of them.
+    assert edges_cut(np.array([0, 0, 1, 1, 1]), graph, np.ones(5, bool)) == pytest.approx(1 / 8 / 0.48)
 
 
 def test_the_held_out_error_is_leave_one_out():
