@@ -80,7 +80,7 @@ def test_naming_a_group_in_a_browser_gives_the_model_a_new_class(run, digits, sh
     assert cli("", *command[1:], "--set", "adapt.steps=20")[0] == 0
     model = dlstl.load(command[-1])
     assert set(model.classes) == {"zero", "one", "seven", MARKUP}
-    assert (model.predict(new).guess == MARKUP).mean() >= 0.75
+    assert model.predict(list(answers)).label.tolist() == list(answers.values())
     assert dict(content_of(dlstl.review(command[-1], target=shop, ask=2).html)["given"]) == answers
 
 
