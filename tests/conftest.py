@@ -1,4 +1,5 @@
 import logging
+import os
 import sys
 
 import pytest
@@ -7,6 +8,11 @@ from made import QUICK, digit_folder
 
 import dlstl
 from dlstl.cli import main
+
+
+def pytest_configure(config):
+    """The workers, which start after this, share the cores."""
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // (config.option.numprocesses or 1))))
 
 
 @pytest.fixture(scope="session", autouse=True)
