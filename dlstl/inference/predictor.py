@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from dlstl.accelerator import exact_float32
 from dlstl.blocks import blocks
 from dlstl.data.cache import decoded, digest_of
 from dlstl.data.decode import is_tall, typical_size
@@ -86,7 +87,7 @@ class Predictor:
     def of_pooled(self, pooled: np.ndarray, *, source: bool = False) -> Predicted:
         model, features, tops, extras = self.model.eval(), np.empty((0, 0), np.float32), [], []
         classes = len(model.spec.classes)
-        for rows in blocks(len(pooled), min(4096, _CELLS // max(1, classes, model.spec.references))):
+        for rows in blocks(len(pooled), min(4096, _CELLS // max(1, classes, model.spec.references, model.spec.given))):
             with full_precision(model):
                 batch = to_device(pooled[rows], self.device)
                 embedded, logits = checked_pass(lambda batch=batch: predict(model, batch, source=source))  # type: ignore[misc]
@@ -127,7 +128,17 @@ class Predictor:
             return decisions
         graph = nearest(predicted.features, k=spec.transduction.neighbours, device=str(self.device))
         guess = transduce(top.matrix().toarray(), graph, smoothness=spec.transduction.smoothness, reject_cost=None)
-        return replace(decisions, guess=guess, confidence=top.probability_of(guess))
+        decisions = replace(decisions, guess=guess, confidence=top.probability_of(guess))
+        return decisions.with_labels(self.given_labels(predicted))
+
+    def given_labels(self, predicted: Predicted) -> np.ndarray:
+        """The label of each row that the run was given one for, or else -1. No graph may overturn them."""
+        labels = np.full(len(predicted.features), -1)
+        if given := self.model.given:
+            for rows in blocks(len(labels), max(1, _CELLS // self.model.spec.given)):
+                with exact_float32():
+                    labels[rows] = given.labels_of(to_device(predicted.features[rows], self.device)).cpu().numpy()
+        return labels
 
 
 def _check_kind(data: Data, width: int | None) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from dlstl.errors import InputError
 from dlstl.models.backbones import Joined, build_backbone
+from dlstl.models.heads.given import GivenLabels
 from dlstl.models.heads.linear import classifier
 from dlstl.models.heads.registry import HEADS
 from dlstl.models.necks import Adapter, AlignedNeck
@@ -37,6 +38,7 @@ class Model(nn.Module):
         self.factors = nn.Linear(width, net.factors) if net.factors else nn.Identity()
         self.source_classifier = classifier(net.factors or width, len(spec.source_classes))
         self.head: Any = HEADS[spec.head](spec, width)
+        self.given = GivenLabels(spec, width) if spec.given else None
 
     def forward(self, batch: Tensor, *, source: bool = False) -> Outputs:
         """`batch` is images, or what a frozen backbone made of them."""
@@ -52,7 +54,8 @@ class Model(nn.Module):
 
     def classify(self, outputs: Outputs) -> Tensor:
         """Logits over `spec.classes`."""
-        return self.head(outputs, self.source_classifier)
+        logits = self.head(outputs, self.source_classifier)
+        return self.given(outputs.embedding, logits) if self.given else logits
 
 
 def load_matching_weights(model: Model, spec: Spec) -> Model:

@@ -39,7 +39,7 @@ def calibrated(after: Predictor, before: Predictor, job: Job, unknown: np.ndarra
         return after
     top, group = after.of_pooled(pooled).top, np.full(len(rows), -1)
     assert top is not None
-    top = top.with_labels(job.target.codes("label", model.spec.classes)[rows])  # a given label outranks the net
+    top = top.with_labels(job.target.codes("label", model.spec.classes)[rows])  # for its neighbours to learn from
     guess, share = top.guess, np.where(known, 1, 0.1)
     likeness = group_likeness(features[known], guess[known], 0.4)
     group[~known] = find_groups(features[~known], likeness)

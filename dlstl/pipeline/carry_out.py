@@ -13,6 +13,7 @@ from dlstl.pipeline import closed_form
 from dlstl.pipeline.calibrate import calibrated
 from dlstl.pipeline.job import Job
 from dlstl.pipeline.outcome import predictions, score, score_untrained
+from dlstl.pipeline.remember import keeping_labels
 from dlstl.pipeline.report_sample import report_sample, with_new_names
 from dlstl.pipeline.row_files import write_row_files
 from dlstl.pipeline.stages import adapted_model, prepared, pretrained_model, untrained_model
@@ -40,6 +41,7 @@ def carry_out(
             rounds.append(entry)
     else:
         before, after, rounds = _trained(job, run, start, pretrains=pretrains)
+    after = keeping_labels(after, job.target)
     save_model(run.model_file, after.model)
     run.write_log(rounds)
 

@@ -61,11 +61,14 @@ class Classification:
         predicted = predictor(self.rows)
         predicted = predicted.closed() if self.closed else predicted
         remembers, adds = predictor.model.spec.head == "memory", len(self.classes) > len(predictor.model.spec.classes)
+        way = replace(self, labels=np.where(self.labels >= 0, self.labels, predictor.given_labels(predicted)))
         if (self.labels >= 0).any() and (adds or (remembers and self.solver == "propagate")):
-            return self._with_labels(predicted)
-        if self.solver == "vote" or (remembers and self.solver == "propagate"):  # its memory holds the graph's work
-            return Classified(predicted, predicted.decide(self.settings.reliable))
-        return self._on_graph(predicted)
+            result = way._with_labels(predicted)
+        elif self.solver == "vote" or (remembers and self.solver == "propagate"):  # its memory holds the graph's work
+            result = Classified(predicted, predicted.decide(self.settings.reliable))
+        else:
+            result = way._on_graph(predicted)
+        return replace(result, decisions=result.decisions.with_labels(way.labels))
 
     def from_labels(self) -> Classified:
         if len(self.classes) < 2:

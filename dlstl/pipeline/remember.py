@@ -3,8 +3,10 @@
 import numpy as np
 import torch
 
+from dlstl.data.table import Data
 from dlstl.graph.features import unit
 from dlstl.graph.knn import nearest
+from dlstl.inference.predictor import Predictor
 from dlstl.models.heads.memory import NEIGHBOURS
 from dlstl.models.model import Model, load_matching_weights
 from dlstl.pseudo_labels.alignment import thinned
@@ -13,6 +15,18 @@ from dlstl.pseudo_labels.predicted import Predicted
 _MOST_REFERENCES, _MOST_CELLS = 20_000, 2**24
 _UNFAMILIAR = 0.005  # the share of the target's known images that would be taken for new, were they not remembered
 _HIGHEST_FLOOR = 0.7
+
+
+def keeping_labels(predictor: Predictor, target: Data) -> Predictor:
+    """A copy that gives each labelled image its label."""
+    spec, given = predictor.model.spec, target.labelled()
+    if not len(given):
+        return predictor
+    model = load_matching_weights(predictor.model, spec.model_copy(update={"given": len(given)}))
+    assert model.given is not None
+    kept = {"features": predictor(given).features, "labels": given.codes("label", spec.classes)}
+    model.given.load_state_dict({name: torch.tensor(value) for name, value in kept.items()})
+    return Predictor(model, predictor.device, predictor.encoders)
 
 
 def remembering(model: Model, predicted: Predicted, directions: np.ndarray, likeness: float, *, closed: bool) -> Model:

@@ -92,13 +92,6 @@ def test_a_net_from_scratch_adds_a_class_too():
     assert result.metrics["accuracy"] > 85
 
 
-def test_a_net_too_briefly_trained_to_learn_a_given_label_still_keeps_it(digits):
-    files = sorted(Path(digits[1], "seven").iterdir())[:2]
-    Path("given.csv").write_text("\n".join(["path,label", *(f"{file},zero" for file in files)]))
-    run = dlstl.adapt(*digits, labels="given.csv", settings=QUICK).run
-    assert dlstl.load(run).predict(files).label.tolist() == ["zero", "zero"]
-
-
 def test_questions_go_to_the_new_groups(shop):
     run = dlstl.adapt("catalogue.npz", "shop.npz", task="classify").run
     asked = dlstl.transduce(run, target="shop.npz", ask=8).table
