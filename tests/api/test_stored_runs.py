@@ -1,6 +1,7 @@
-"""Runs that dlstl 0.2.0 made, one for each task and method. If these fail, add a migration: never make them again."""
+"""Runs that earlier releases made. If these fail, add a migration: never make them again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -8,34 +9,43 @@ import pandas as pd
 import pytest
 
 import dlstl
+from dlstl.runs.folder import Run
 
-STORED = Path(__file__).parents[1] / "stored" / "0.2.0"
-RUNS = sorted(file.parent.name for file in STORED.glob("*/run.json"))
+STORED = Path(__file__).parents[1] / "stored"
+RUNS = sorted(file.parent.relative_to(STORED).as_posix() for file in STORED.glob("0.*/*/results.json"))
 
 
 def target_of(name):
     target = json.loads((STORED / name / "results.json").read_text())["target"]
-    return STORED / target if target.endswith(".npz") else target
+    return (STORED / name).parent / target if target.endswith(".npz") else target
 
 
 @pytest.mark.parametrize("name", RUNS)
 def test_it_embeds_and_reports_as_it_did(name, monkeypatch):
     monkeypatch.setenv("DLSTL_PRECISION", "fp32")
     embedded = dlstl.embed(STORED / name, target_of(name), device="cpu").features[:8]
-    assert embedded == pytest.approx(np.load(STORED / "embedded.npz")[name], abs=1e-4)
+    assert embedded == pytest.approx(np.load((STORED / name).parent / "embedded.npz")[Path(name).name], abs=1e-4)
     then = json.loads((STORED / name / "results.json").read_text())["metrics"]
     assert {key: each.mean for key, each in dlstl.report(STORED / name).groups[0].metrics.items()} == then
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if name not in ("frozen-backbone", "images-retrieve")])
+@pytest.mark.parametrize("name", [name for name in RUNS if not name.endswith(("backbone", "images-retrieve"))])
 def test_it_scores_as_it_did(name):
     then = json.loads((STORED / name / "results.json").read_text())["metrics"]
     assert dlstl.evaluate(STORED / name, target=target_of(name), device="cpu").metrics == pytest.approx(then)
 
 
-@pytest.mark.parametrize("name", ["selftrain-classify", "cfsm-classify", "source-only-classify"])
+@pytest.mark.parametrize("name", [name for name in RUNS if name.endswith("classify") and "transductive" not in name])
 def test_it_predicts_as_it_did(name):
     now = dlstl.transduce(STORED / name, target=target_of(name), graph=False, reject=False).table
     then = pd.read_csv(STORED / name / "predictions.csv")
-    assert now.label.tolist() == then.label.tolist()
+    assert now.label.tolist() == then.get("guess", then.label).tolist()
     assert now.confidence.to_numpy() == pytest.approx(then.confidence.to_numpy(), abs=1e-3)
+
+
+def test_an_unfinished_retrieval_goes_on_with_the_net_that_it_began_with():
+    shutil.copytree(STORED / "0.3.0", ".", dirs_exist_ok=True)
+    begun = Run("unfinished").log()
+    result = dlstl.adapt("source.npz", "target.npz", task="retrieve", out="unfinished", device="cpu")
+    assert Run("unfinished").log()[2] == begun[2] and len(Run("unfinished").log()) == 4
+    assert result.metrics["map"] == pytest.approx(Run("selftrain-retrieve").results()["metrics"]["map"], abs=2)
