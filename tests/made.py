@@ -66,3 +66,12 @@ def blobs(file, labels, seed=0, noise=0.3, width=16, centres=0, **more):
 def same_weights(one, other):
     one, other = (load_file(Path(folder, "model.safetensors")) for folder in (one, other))
     return one.keys() == other.keys() and all(np.array_equal(one[name], other[name]) for name in one)
+
+
+def two_views(identities, images, *, view=1.0, width=128, seed=0):
+    """Embeddings, identities and cameras. `view` is how much an identity differs from one camera to the other."""
+    rng = np.random.default_rng(seed)
+    truth, cameras = np.repeat(range(identities), sum(images)), np.tile(np.repeat([0, 1], images), identities)
+    looks = rng.normal(size=(identities, 1, width)) + view * rng.normal(size=(identities, 2, width))
+    features = looks[truth, cameras] + 2 * rng.normal(size=(2, width))[cameras]
+    return (features + 0.5 * rng.normal(size=features.shape)).astype(np.float32), truth, cameras

@@ -27,12 +27,32 @@ def centre(features: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray
     if len(features) < SMALLEST_GROUP:
         return unit(features)
     centred = features - _mean(features)
-    order = np.argsort(groups, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
-        if groups[rows[0]] >= 0 and len(rows) >= SMALLEST_GROUP:
-            members = features[rows]
-            centred[rows] = members - _mean(members)
+    for rows in _large_groups(groups):
+        members = features[rows]
+        centred[rows] = members - _mean(members)
     return unit(centred)
+
+
+def group_axes(features: np.ndarray, groups: np.ndarray, most: int) -> np.ndarray:
+    """Orthonormal rows that span the differences between the groups' means, the largest first.
+
+    There are at most `most`, and one fewer than the groups that `centre` would use.
+    """
+    parts = _large_groups(groups)
+    if len(parts) < 2:
+        return np.empty((0, features.shape[1]), np.float32)
+    means, sizes = np.stack([_mean(features[rows]) for rows in parts]), np.array([len(rows) for rows in parts])
+    offsets = np.sqrt(sizes)[:, None] * (means - np.average(means, axis=0, weights=sizes))
+    return np.linalg.svd(offsets, full_matrices=False).Vh[: min(most, len(parts) - 1)].astype(np.float32)
+
+
+def rows_by_group(groups: np.ndarray) -> list[np.ndarray]:
+    order = np.argsort(groups, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+
+
+def _large_groups(groups: np.ndarray) -> list[np.ndarray]:
+    return [rows for rows in rows_by_group(groups) if groups[rows[0]] >= 0 and len(rows) >= SMALLEST_GROUP]
 
 
 def _mean(features: np.ndarray) -> np.ndarray:

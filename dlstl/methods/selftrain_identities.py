@@ -9,17 +9,21 @@ from numpy.random import Generator
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor
 
+from dlstl.data.domain import Domain
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
+from dlstl.graph.features import group_axes, unit
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
+from dlstl.models.spec import Spec
 from dlstl.pseudo_labels.identities import ROWS_PER_NEIGHBOUR, discover
 from dlstl.recipes.presets import MODEST_TARGET, SMALL_TARGET, Preset, Situation
 from dlstl.recipes.settings import Clustering, Config, Schedule, Share
 from dlstl.tasks.task import Task
 
 _GROWING_ROUNDS = 7
+_WIDTH_PER_AXIS = 16  # a narrow embedding has few directions to spare
 _OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera proxy
 
 
@@ -42,6 +46,8 @@ class SelfTrainIdentities(Method):
         """The weight of the loss against camera proxies, beside that against cluster centres."""
         online: NonNegativeInt = 0
         """In how many cameras, at most, an image is also pulled to the nearest proxy, whatever its cluster."""
+        camera_axes: NonNegativeInt = 0
+        """How many directions in which the cameras differ, at most, are taken out of the embedding."""
         source: NonNegativeFloat = 0
         """The weight of the source's loss, which keeps a small target from erasing what the source taught."""
 
@@ -56,7 +62,7 @@ class SelfTrainIdentities(Method):
         yield Preset(
             "selftrain-identities",
             "Training on wrongly merged identities does harm, so clusters are tighter, and mended online.",
-            method=cls.Options(eps=0.45, camera_temperature=0.07, online=3),
+            method=cls.Options(eps=0.45, camera_temperature=0.07, online=3, camera_axes=16),
         )
         if situation.modest_target and not situation.gpu:
             why = f"The target has under {MODEST_TARGET:,} images, and needs fewer rounds."
@@ -77,10 +83,14 @@ class SelfTrainIdentities(Method):
     def rows_embedded(cls, config: Config, rows: int) -> int:
         return rows
 
+    @classmethod
+    def spec_for(cls, spec: Spec, source: Domain, config: Config) -> Spec:
+        return spec.model_copy(update={"camera_axes": config.method["camera_axes"]})
+
     def start_round(self, index: int, rng: Generator) -> Signs:
         cameras = self.target.cameras
         update_bn_stats(self.model, self.target, rng)
-        features = embed(self.model, self.target).features
+        features = self._blind_to_cameras()
         found, k1 = discover(features, cameras, self.options, str(self.device), self._most_k1(index))
         self.memory["k1"] = np.array(max(k1, int(self.memory.get("k1", 0))))
         self.pseudo_labels, inside = found.labels, found.labels >= 0
@@ -108,6 +118,22 @@ class SelfTrainIdentities(Method):
         self.sources = self.source_batches(rng)
         self.last_batch: tuple[Tensor, Tensor, Tensor] | None = None
         return {**signs, "cameras_per_cluster": len(pairs) / clusters, "search": found.search}
+
+    def finish(self, rng: Generator) -> None:
+        super().finish(rng)
+        if self.model.camera_blind and len(np.unique(self.target.cameras)) > 1:
+            self._blind_to_cameras()
+
+    def _blind_to_cameras(self) -> np.ndarray:
+        """Measure afresh how the cameras differ, and take that out of the model. Returns the target's embeddings."""
+        if (layer := self.model.camera_blind) is None:
+            return embed(self.model, self.target).features
+        layer.axes.zero_()
+        features = embed(self.model, self.target).features
+        axes = group_axes(features, self.target.cameras, min(len(layer.axes), features.shape[1] // _WIDTH_PER_AXIS))
+        layer.axes[: len(axes)] = self.tensor(axes)
+        features -= features @ axes.T @ axes
+        return unit(features)
 
     def _most_k1(self, index: int) -> float:
         """Training draws images into clumps that look like larger identities, and would raise k1 without cause.

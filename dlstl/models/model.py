@@ -11,7 +11,7 @@ from dlstl.models.backbones import Joined, build_backbone
 from dlstl.models.heads.given import GivenLabels
 from dlstl.models.heads.linear import classifier
 from dlstl.models.heads.registry import HEADS
-from dlstl.models.necks import Adapter, AlignedNeck
+from dlstl.models.necks import Adapter, AlignedNeck, CameraBlind
 from dlstl.models.sharing import shared_pass
 from dlstl.models.spec import Outputs, Spec
 from dlstl.recipes.settings import Net
@@ -35,6 +35,7 @@ class Model(nn.Module):
         self.source_projection = nn.Linear(width, net.projection) if net.projection else nn.Identity()
         self.target_projection = copy.deepcopy(self.source_projection)
         width = net.projection or width
+        self.camera_blind = CameraBlind(spec.camera_axes, width) if spec.camera_axes else None
         self.factors = nn.Linear(width, net.factors) if net.factors else nn.Identity()
         self.source_classifier = classifier(net.factors or width, len(spec.source_classes))
         self.head: Any = HEADS[spec.head](spec, width)
@@ -45,6 +46,7 @@ class Model(nn.Module):
         pooled = self.pool(batch) if batch.ndim == 4 else batch
         pooled = self.backbone.weighed(pooled) if isinstance(self.backbone, Joined) else pooled
         embedding = (self.source_projection if source else self.target_projection)(self.adapter(self.neck(pooled)))
+        embedding = self.camera_blind(embedding) if self.camera_blind else embedding
         return Outputs(embedding if self.spec.net.frozen else pooled, embedding, self.factors(embedding))
 
     def pool(self, images: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""What lies between a frozen backbone and the head."""
+"""What lies between the backbone and the head."""
 
 import torch
 import torch.nn.functional as F
@@ -20,6 +20,19 @@ class AlignedNeck(nn.Module):
 
     def forward(self, embedding: Tensor) -> Tensor:
         return F.normalize((F.normalize(embedding) - self.mean) @ self.matrix)
+
+
+class CameraBlind(nn.Module):
+    """Projects out the directions in which cameras differ, so that a query need not say which took it."""
+
+    axes: Tensor  # (count, D): orthonormal rows, and then zeros
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("axes", torch.zeros(count, width))
+
+    def forward(self, embedding: Tensor) -> Tensor:
+        return embedding - embedding @ self.axes.T @ self.axes
 
 
 class Adapter(nn.Module):

@@ -21,6 +21,7 @@ class Spec(Settings):
     scales: tuple[tuple[float, float], ...] = ()  # black and white past 8 bits: the target's, then the source's
     references: NonNegativeInt = 0  # how many embeddings the head keeps, to compare an image with
     groups: NonNegativeInt = 0  # logits after the classes', for images of none of them
+    camera_axes: NonNegativeInt = 0  # the most directions that are taken out of the embedding
     given: NonNegativeInt = 0  # how many of the user's labels the model keeps, beside its head
     temperature: PositiveFloat = 1  # of a linear head, set to calibrate it
     transduction: Transduction = Transduction()  # how they vote

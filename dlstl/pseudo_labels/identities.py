@@ -8,6 +8,7 @@ import numpy as np
 from dlstl.graph.cluster import Identities, find_identities
 from dlstl.graph.features import centre, unit
 from dlstl.graph.near_copies import distinct_shots
+from dlstl.graph.tracks import TRACK_K1, link_tracks
 from dlstl.recipes.settings import Clustering
 
 _SMALL_K1 = 8  # suits two or three images of each identity
@@ -30,13 +31,26 @@ def discover(
 def _discover(
     features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float
 ) -> tuple[Identities, int]:
+    """Across cameras at once; or by tracks, if that puts many more images in clusters or `most_k1` allows no more."""
+    features = centre(features, cameras) if settings.centre else features
+    found, k1 = _at_best_scale(features, cameras, settings, device, most_k1)
+    covered = np.mean(found.labels >= 0) / _COVERAGE if most_k1 != TRACK_K1 else 0
+    if settings.tracks and settings.shrink and covered < 1:
+        tracks = link_tracks(unit(features), cameras, device)
+        if tracks and covered < np.mean(tracks.labels >= 0) and _several(tracks.labels):
+            return tracks, TRACK_K1
+    return found, k1
+
+
+def _at_best_scale(
+    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float
+) -> tuple[Identities, int]:
     """With `shrink`, k1 is the largest that the data bears out.
 
     Neighbourhoods that are larger than an identity find little to agree on. So they are believed only if they put
     nearly as many images in clusters as small ones do, and in few rows, only if those clusters are tight. None is
     tried above `most_k1`.
     """
-    features = centre(features, cameras) if settings.centre else features
 
     @cache
     def at(scale: Clustering) -> Identities:

@@ -117,6 +117,8 @@ class Clustering(Settings):
     """Use smaller neighbourhoods than these where the identities seem to have few images."""
     camera_aware: bool = True
     """Seek neighbours in the same camera and in the others separately."""
+    tracks: bool = True
+    """With two cameras, where that leaves many images out, cluster within each camera and link the two instead."""
     centre: bool = True
     """Subtract each camera's mean embedding first."""
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from made import QUICK, blobs, digit_folder, person, reid_tree, same_weights, save
+from made import QUICK, blobs, digit_folder, person, reid_tree, same_weights, save, two_views
 
 import dlstl
 from dlstl import InputError, RunError
@@ -232,6 +232,19 @@ def test_only_a_small_target_trains_beside_the_source(identities, keeps_source):
     blobs("t", np.repeat(range(identities), 4), centres=1)
     run = dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK).run
     assert ("source" in json.loads(Path(run, "log.jsonl").read_text().splitlines()[-1])["losses"]) == keeps_source
+
+
+def test_the_model_is_blind_to_cameras_that_it_is_not_told():
+    blobs("s", np.repeat(range(8), 8), width=128)
+    features, truth, cameras = two_views(60, (3, 3), view=0.5)
+    np.savez("t", features=features, labels=truth, cameras=cameras)
+
+    def camera_gap(**settings):
+        model = dlstl.load(dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK | settings).run)
+        embedded = model.embed(features)
+        return np.linalg.norm(embedded[cameras == 0].mean(0) - embedded[cameras == 1].mean(0))
+
+    assert camera_gap() < 0.05 and camera_gap(**{"method.camera_axes": 0}) > 1
 
 
 def test_training_on_a_small_target_never_widens_its_neighbourhoods():
