@@ -13,6 +13,7 @@ from dlstl.data.domain import Domain
 from dlstl.data.samplers import by_identity
 from dlstl.errors import RunError
 from dlstl.graph.features import group_axes, unit
+from dlstl.graph.tracks import TRACK_K1
 from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
@@ -23,6 +24,7 @@ from dlstl.recipes.settings import Clustering, Config, Schedule, Share
 from dlstl.tasks.task import Task
 
 _GROWING_ROUNDS = 7
+_IGNORED = -1e4  # a logit
 _WIDTH_PER_AXIS = 16  # a narrow embedding has few directions to spare
 _OWN_WEIGHT = 0.15  # of an augmented image, beside its steadier camera proxy
 
@@ -110,6 +112,10 @@ class SelfTrainIdentities(Method):
         self.proxy_cameras = self.tensor(np.unique(pairs[:, 1], return_inverse=True)[1])
         self.camera_count = len(np.unique(pairs[:, 1]))
         self.online = min(self.options.online, len(pairs) // clusters)  # at most the cameras of an average cluster
+        self.seen_by: Tensor | None = None
+        if k1 == TRACK_K1 and self.camera_count == 2:
+            self.online, self.seen_by = 0, torch.zeros(clusters, 2, device=self.device)
+            self.seen_by.index_put_((self.proxy_labels, self.proxy_cameras), self.seen_by.new_ones(()))
         members = self.tensor(features[inside])
         self.centres = _means(members, self.tensor(self.pseudo_labels[inside]), clusters)
         self.camera_proxies = _means(members, self.tensor(self.proxy_of[inside]), len(pairs))
@@ -163,9 +169,11 @@ class SelfTrainIdentities(Method):
         options, (rows, source_rows) = self.options, self.next_rows()
         labels, proxies = self.tensor(self.pseudo_labels[rows]), self.tensor(self.proxy_of[rows])
         features = F.normalize(self.forward_augmented(self.target, rows).embedding)
-        terms = {"cluster": F.cross_entropy(features @ self.centres.T / options.temperature, labels)}
+        logits = self._of_rivals(features @ self.centres.T / options.temperature, labels, slice(None))
+        terms = {"cluster": F.cross_entropy(logits, labels)}
         if options.cameras and len(self.camera_proxies) > len(self.centres):
             logits = features @ self.camera_proxies.T / options.camera_temperature
+            logits = self._of_rivals(logits, labels, self.proxy_labels)
             own = labels[:, None] == self.proxy_labels
             terms["camera"] = options.cameras * across_cameras(logits, own, options.negatives)
             if self.online:
@@ -177,6 +185,15 @@ class SelfTrainIdentities(Method):
             on_source = self.source_loss(self.forward_augmented(self.source, source_rows), source_rows)
             terms |= {name: options.source * term for name, term in on_source.items()}
         return terms
+
+    def _of_rivals(self, logits: Tensor, labels: Tensor, columns: Tensor | slice) -> Tensor:
+        """An unlinked track may be the same identity as any such in the other camera, so they are not pushed apart.
+
+        `columns` are the clusters that the logits are of.
+        """
+        if self.seen_by is None:
+            return logits
+        return logits.masked_fill(self.seen_by[labels] @ self.seen_by[columns].T == 0, _IGNORED)
 
     def _move_centres(self) -> None:
         """A step late and in place, since the backward pass needs them as they were, and they are too large to copy."""

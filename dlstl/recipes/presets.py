@@ -114,7 +114,7 @@ IDENTITIES = Preset(
     "Images are to be matched by identity.",
     model=Net(backbone="resnet18.tv_in1k", size=(96, 96), frozen_stages=1, last_stride=1, pooling="stripes"),
     augment=Augment(flip=0.5, shift=0.06, zoom=0.08, colour=0.15, erase=0.5, dropout=0.1),
-    pretrain=Schedule(rounds=4, steps=100, epochs=2, batch=64, lr=6e-4, weight_decay=5e-4, warmup=0.1),
+    pretrain=Schedule(rounds=4, steps=300, epochs=2, batch=64, lr=6e-4, weight_decay=5e-4, warmup=0.1),
     adapt=Schedule(rounds=26, steps=200, epochs=1, fewest_steps=2, batch=64, lr=1e-3, weight_decay=5e-4, decay=0.3),
 )
 IDENTITIES_ON_GPU = Preset(

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from fake_cuda import fake_cuda
-from made import blobs
+from made import blobs, two_views
 from torch import nn
 
 import dlstl
@@ -17,6 +17,7 @@ from dlstl.accelerator import exact_float32
 from dlstl.engine.device import choose_device
 from dlstl.engine.steps import Stepper
 from dlstl.graph import gpu, knn
+from dlstl.graph.tracks import TRACK_K1
 from dlstl.methods.registry import METHODS, tasks_of
 from dlstl.models.memory import when_out_of_memory
 from dlstl.models.small_nets import SMALL_NETS
@@ -85,6 +86,18 @@ def test_the_closed_form_agrees_with_the_cpu(name):
         on_card = dlstl.adapt("s.npz", "t.npz", out="card", device=card.device.type)
     assert card.waits
     assert on_card.metrics == pytest.approx(dlstl.adapt("s.npz", "t.npz", out="cpu", device="cpu").metrics)
+
+
+def test_training_on_tracks_does_not_wait_either(monkeypatch):
+    blobs("s", np.repeat(range(8), 8), width=128)
+    features, _, cameras = two_views(150, (3, 3), view=3)
+    np.savez("t", features=features, cameras=cameras)
+    with fake_cuda() as card:
+        steps = waits_between_steps(card, monkeypatch)
+        result = dlstl.adapt(
+            "s.npz", "t.npz", task="retrieve", settings={key: TINY[key] for key in ("pretrain", "adapt")}
+        )
+    assert result.signs["k1"] == TRACK_K1 and steps and not any(steps)
 
 
 def test_a_step_that_waits_is_noticed(digits, tiny_net, monkeypatch):

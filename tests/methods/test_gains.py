@@ -6,9 +6,11 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 import torch
+from made import blobs, two_views
 
 import dlstl
 from dlstl.methods import cfsm
+from dlstl.methods.selftrain_identities import SelfTrainIdentities
 from dlstl.models.files import load_model
 from dlstl.reporting import page
 from dlstl.reporting.sections import sections
@@ -78,6 +80,28 @@ def test_cfsms_graph_is_built_on_one_layer_and_smooths_the_other(variant, built_
     settings = {"model.factors": 6, "method.variant": variant, "method.groups": groups}
     dlstl.adapt("s.npz", "t.npz", method="cfsm", settings=settings, smoke=True)
     assert (widths, reached) == ({built_on}, {(True, moves_factors)})
+
+
+def test_an_unlinked_track_is_pushed_only_from_what_its_own_camera_saw(monkeypatch):
+    blobs("s", np.repeat(range(8), 8), width=128)
+    features, _, cameras = two_views(150, (3, 3), view=3)
+    np.savez("t", features=features, cameras=cameras)
+    loss, pushed_from = SelfTrainIdentities.loss, []
+
+    def watched(self, progress):
+        seen = [set(self.target.cameras[self.pseudo_labels == cluster]) for cluster in range(len(self.centres))]
+        rows = np.flatnonzero(self.pseudo_labels == seen.index({0}))
+        with patch.multiple(self, next_rows=lambda: (rows, rows), centres=self.centres.clone().requires_grad_()):
+            self.last_batch = None
+            (gradient,) = torch.autograd.grad(loss(self, progress)["cluster"], self.centres)
+        pushed_from.append({frozenset(seen[cluster]) for cluster in gradient.any(1).nonzero()[:, 0]})
+        assert {1} in seen
+        return loss(self, progress)
+
+    monkeypatch.setattr(SelfTrainIdentities, "loss", watched)
+    settings = {"pretrain.steps": 2, "adapt": {"rounds": 1, "steps": 1}, "method.source": 0}
+    dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=settings, device="cpu")
+    assert pushed_from == [{frozenset({0}), frozenset({0, 1})}]
 
 
 def test_a_source_regs_run_adds_the_papers_third_histogram():
