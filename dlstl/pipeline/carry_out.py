@@ -93,7 +93,8 @@ def _trained(job: Job, run: Run, start: Model | None, *, pretrains: bool) -> Mod
         start = untrained_model(job)
     elif start is None or _layers(start.spec) != _layers(job.spec):
         start, earlier = pretrained_model(job, run, start)
-    before = Predictor(prepared(start, job.spec, job), job.device)
+    as_started = job.spec.model_copy(update={"camera_axes": start.spec.camera_axes})
+    before = Predictor(prepared(start, as_started, job), job.device)
     if method_for(job.config.method_name, job.config.task).stage != "adapt":
         return before, before, earlier
     model, rounds, unknown = adapted_model(start, job, run, earlier)

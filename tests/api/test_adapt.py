@@ -247,6 +247,15 @@ def test_the_model_is_blind_to_cameras_that_it_is_not_told():
     assert camera_gap() < 0.05 and camera_gap(**{"method.camera_axes": 0}) > 1
 
 
+def test_a_starting_run_is_scored_as_it_was():
+    blobs("s", np.repeat(range(8), 8), width=128)
+    features, truth, cameras = two_views(60, (3, 3), view=1.5)
+    np.savez("t", features=features, labels=truth, cameras=cameras)
+    first = dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=QUICK)
+    second = dlstl.adapt("s.npz", "t.npz", from_run=first.run, settings=QUICK)
+    assert second.details["starting_run"] == pytest.approx(first.metrics)
+
+
 def test_training_on_a_small_target_never_widens_its_neighbourhoods():
     blobs("s", np.repeat(range(8), 8))
     blobs("t", np.repeat(range(200), 2), centres=1, noise=0.8)
