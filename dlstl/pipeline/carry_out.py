@@ -51,7 +51,8 @@ def carry_out(
     earlier = score(before, job) if pretrains and adapts else None
     if after.model.spec.classes and adapts:
         decisions = after.decide(after(job.scored if len(job.scored) else job.target))
-        estimate, warning = estimate_of(decisions), warning_about(decisions)
+        estimate = None if after.model.spec.head == "votes" else estimate_of(decisions)  # votes are not calibrated
+        warning = warning_about(decisions)
         signs = signs | ({"warning": warning} if warning else {})
     table = predictions(after, job, signs) if adapts and job.config.predictions else None
     write_row_files(run, job, table)

@@ -68,7 +68,8 @@ class Classification:
             result = Classified(predicted, predicted.decide(self.settings.reliable))
         else:
             result = way._on_graph(predicted)
-        return replace(result, decisions=result.decisions.with_labels(way.labels))
+        calibrated = predictor.model.spec.head != "votes"
+        return replace(result, decisions=result.decisions.with_labels(way.labels), calibrated=calibrated)
 
     def from_labels(self) -> Classified:
         if len(self.classes) < 2:

@@ -123,3 +123,14 @@ def test_the_transductive_model_votes_by_the_similarity_it_was_trained_on(normal
     run = dlstl.adapt("s.npz", "t.npz", method="transductive", settings={"method.normalise": normalise}, smoke=True).run
     lengths = load_model(Run(run).model_file).head.references.norm(dim=1)
     assert torch.allclose(lengths, torch.ones(1)) == normalise
+
+
+@pytest.mark.parametrize("method", ["transductive", "dann"])
+def test_a_share_of_votes_is_not_passed_off_as_an_estimate_of_accuracy(method):
+    shifted_classes(0)
+    result = dlstl.adapt("s.npz", "t.npz", method=method, smoke=True)
+    estimates = result.estimate, dlstl.transduce(result.run, target="t.npz").estimate
+    assert [each is None for each in estimates] == [method == "transductive"] * 2
+    assert (
+        "<html" in dlstl.report(result.run).render("html") and "<html" in dlstl.review(result.run, target="t.npz").html
+    )
