@@ -11,7 +11,6 @@ from dlstl.errors import InputError
 from dlstl.inference.features import Features
 from dlstl.pipeline.audit import audited
 from dlstl.pipeline.given import row_marks
-from dlstl.pseudo_labels.calibration import estimate_of
 from dlstl.recipes import load
 from dlstl.recipes.settings import Reranking
 from dlstl.runs.folder import Run
@@ -76,7 +75,7 @@ def evaluate(
         decisions, split = predictor.decide(predictor(rows)), split or "all"
         scores, estimate = (
             Scores(audited(audit, rows, decisions, predictor.model.spec.classes, seed)),
-            estimate_of(decisions),
+            predictor.estimate(decisions),
         )
     elif not classifies:
         search, split = _search(sets, split or (config.get("split") if query is None else None), seed)
@@ -99,7 +98,8 @@ def evaluate(
             raise InputError(f"{rows.name} has no image of any class that {run} knows, apart from any it was given.")
         report_class_mismatch(rows, classes)
         decisions = predictor.decide(predictor(rows))
-        scores, estimate = score_classes(rows, decisions.guess, classes, decisions.group >= 0), estimate_of(decisions)
+        scores = score_classes(rows, decisions.guess, classes, decisions.group >= 0)
+        estimate = predictor.estimate(decisions)
     return Result(
         run=None if run is None else str(run),
         task=task,

@@ -27,6 +27,7 @@ from dlstl.models.model import Model
 from dlstl.models.sizes import suitable_size
 from dlstl.models.small_nets import SMALL_NETS
 from dlstl.models.spec import Spec
+from dlstl.pseudo_labels.calibration import estimate_of
 from dlstl.pseudo_labels.groups import find_groups
 from dlstl.pseudo_labels.predicted import Decisions, Predicted
 from dlstl.pseudo_labels.top_classes import TopClasses
@@ -130,6 +131,14 @@ class Predictor:
         guess = transduce(top.matrix().toarray(), graph, smoothness=spec.transduction.smoothness, reject_cost=None)
         decisions = replace(decisions, guess=guess, confidence=top.probability_of(guess))
         return decisions.with_labels(self.given_labels(predicted))
+
+    @property
+    def calibrated(self) -> bool:
+        """A share of the votes is no probability of being right."""
+        return self.model.spec.head != "votes"
+
+    def estimate(self, decisions: Decisions) -> dict[str, float] | None:
+        return estimate_of(decisions) if self.calibrated else None
 
     def given_labels(self, predicted: Predicted) -> np.ndarray:
         """The label of each row that the run was given one for, or else -1. No graph may overturn them."""

@@ -18,7 +18,7 @@ from dlstl.pipeline.report_sample import report_sample, with_new_names
 from dlstl.pipeline.row_files import write_row_files
 from dlstl.pipeline.stages import adapted_model, prepared, pretrained_model, untrained_model
 from dlstl.progress import log
-from dlstl.pseudo_labels.calibration import estimate_of, warning_about
+from dlstl.pseudo_labels.calibration import warning_about
 from dlstl.runs.folder import Record, Run
 from dlstl.runs.results import Result
 from dlstl.runs.sample import read_sample, write_sample
@@ -51,8 +51,7 @@ def carry_out(
     earlier = score(before, job) if pretrains and adapts else None
     if after.model.spec.classes and adapts:
         decisions = after.decide(after(job.scored if len(job.scored) else job.target))
-        estimate = None if after.model.spec.head == "votes" else estimate_of(decisions)  # votes are not calibrated
-        warning = warning_about(decisions)
+        estimate, warning = after.estimate(decisions), warning_about(decisions)
         signs = signs | ({"warning": warning} if warning else {})
     table = predictions(after, job, signs) if adapts and job.config.predictions else None
     write_row_files(run, job, table)

@@ -68,8 +68,7 @@ class Classification:
             result = Classified(predicted, predicted.decide(self.settings.reliable))
         else:
             result = way._on_graph(predicted)
-        calibrated = predictor.model.spec.head != "votes"
-        return replace(result, decisions=result.decisions.with_labels(way.labels), calibrated=calibrated)
+        return replace(result, decisions=result.decisions.with_labels(way.labels), calibrated=predictor.calibrated)
 
     def from_labels(self) -> Classified:
         if len(self.classes) < 2:

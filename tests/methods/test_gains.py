@@ -129,8 +129,11 @@ def test_the_transductive_model_votes_by_the_similarity_it_was_trained_on(normal
 def test_a_share_of_votes_is_not_passed_off_as_an_estimate_of_accuracy(method):
     shifted_classes(0)
     result = dlstl.adapt("s.npz", "t.npz", method=method, smoke=True)
-    estimates = result.estimate, dlstl.transduce(result.run, target="t.npz").estimate
-    assert [each is None for each in estimates] == [method == "transductive"] * 2
+    estimates = [
+        result.estimate,
+        *(verb(result.run, target="t.npz").estimate for verb in (dlstl.transduce, dlstl.evaluate)),
+    ]
+    assert [each is None for each in estimates] == [method == "transductive"] * 3
     assert (
         "<html" in dlstl.report(result.run).render("html") and "<html" in dlstl.review(result.run, target="t.npz").html
     )
