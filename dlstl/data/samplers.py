@@ -5,6 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.random import Generator
 
+from dlstl.graph.features import rows_by_group
+
 
 def shuffled(rows: np.ndarray, batch: int, rng: Generator) -> Iterator[np.ndarray]:
     """Each row once, in a new order, before any comes again. Never fewer than two, which BatchNorm needs."""
@@ -27,8 +29,7 @@ def by_identity(
 ) -> Iterator[np.ndarray]:
     """`instances` images of each of several identities, from as many of its cameras as possible."""
     rows = np.flatnonzero(labels >= 0)
-    rows = rows[np.argsort(labels[rows], kind="stable")]
-    members = np.split(rows, np.flatnonzero(np.diff(labels[rows])) + 1)
+    members = [rows[part] for part in rows_by_group(labels[rows])]
     for identities in shuffled(np.arange(len(members)), max(2, batch // instances), rng):
         yield np.concatenate([_across_cameras(members[i], cameras, instances, rng) for i in identities])
 
