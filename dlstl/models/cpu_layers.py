@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from dlstl.models import winograd
+
 _NARROW = 7  # the widest map that is worth rearranging
 _FEWEST_IMAGES = 8
 _FEWEST_ROWS = 128
@@ -14,11 +16,15 @@ def rearrange_layers(net: nn.Module) -> None:
             if type(layer) is nn.Linear:
                 layer.__class__ = PointwiseLinear
             elif type(layer) is nn.Conv2d and _is_plain(layer):
-                layer.__class__ = NarrowConv2d
+                layer.__class__ = TiledConv2d if _is_3_by_3(layer) else NarrowConv2d
 
 
 def _is_plain(layer: nn.Conv2d) -> bool:
     return layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+
+
+def _is_3_by_3(layer: nn.Conv2d) -> bool:
+    return layer.kernel_size == (3, 3) and layer.stride == layer.padding == layer.dilation == (1, 1)
 
 
 class NarrowConv2d(nn.Conv2d):
@@ -37,6 +43,17 @@ class NarrowConv2d(nn.Conv2d):
         padding = [*map(int, self.padding), 0]
         volume = torch.mkldnn_convolution(volume, weight, bias, padding, (*self.stride, 1), (*self.dilation, 1), 1)
         return volume.squeeze(0).permute(3, 0, 1, 2).contiguous(memory_format=torch.channels_last)
+
+
+class TiledConv2d(NarrowConv2d):
+    """In fp32, where multiplications are what takes the time, Winograd's algorithm saves most of them."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        in_fp32 = maps.is_cpu and maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        if not (in_fp32 and winograd.pays(maps, self.weight)):
+            return super().forward(maps)
+        maps = winograd.convolve(maps, self.weight)
+        return maps if self.bias is None else maps + self.bias[:, None, None]
 
 
 class PointwiseLinear(nn.Linear):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.testing import assert_close
 
+from dlstl.models import winograd
 from dlstl.models.backbones import build_backbone, generalised_means
 from dlstl.models.cpu_layers import rearrange_layers
 from dlstl.models.sharing import shared_pass
@@ -28,6 +29,8 @@ def with_gradients(net, inputs, function=None):
         (lambda: nn.Conv2d(6, 5, 3, padding=2, dilation=2), (9, 6, 3, 3)),
         (lambda: nn.Conv2d(6, 5, 1, stride=2), (8, 6, 1, 1)),
         (lambda: nn.Conv2d(6, 6, 3, padding="same", groups=3), (9, 6, 4, 2)),
+        (lambda: nn.Conv2d(64, 70, 3, stride=2, padding=1), (8, 64, 16, 16)),
+        (lambda: nn.Conv2d(64, 70, 3, padding=2, dilation=2), (8, 64, 16, 8)),
         (lambda: nn.Linear(6, 5), (20, 7, 6)),
         (lambda: nn.Linear(6, 5, bias=False), (130, 6)),
     ],
@@ -38,6 +41,27 @@ def test_rearranged_layers_give_the_same_values_and_gradients(layer, shape):
     rearranged = copy.deepcopy(plain)
     rearrange_layers(rearranged)
     assert_close(with_gradients(rearranged, inputs), with_gradients(plain, inputs), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(24, 8, 4), (12, 7, 7), (9, 6, 9), (50, 3, 3), (1, 30, 27)])
+@pytest.mark.parametrize("block", [10**9, 50_000])
+def test_winograd_gives_what_fp64_does(shape, block, monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(winograd, "_LARGEST_BLOCK", block)
+    tiled, maps = nn.Conv2d(64, 70, 3, padding=1), torch.randn(shape[0], 64, *shape[1:])
+    exact = copy.deepcopy(tiled).double()
+    rearrange_layers(tiled)
+    assert winograd.pays(maps, tiled.weight)
+    for ours, theirs in zip(with_gradients(tiled, maps), with_gradients(exact, maps.double()), strict=True):
+        assert (ours - theirs).norm() < 5e-6 * theirs.norm()
+
+
+def test_winograd_is_left_out_of_bf16():
+    layer, maps = nn.Conv2d(64, 70, 3, padding=1), torch.randn(8, 64, 16, 8)
+    with torch.autocast("cpu", torch.bfloat16):
+        plain = layer(maps)
+        rearrange_layers(layer)
+        assert torch.equal(layer(maps), plain)
 
 
 @pytest.mark.parametrize(("rows", "sizes"), [(12, [4, 4, 4]), (9, [5, 4]), (7, [7])])
