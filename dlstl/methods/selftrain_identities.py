@@ -18,7 +18,7 @@ from dlstl.methods.method import Method, Signs
 from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.models.spec import Spec
-from dlstl.pseudo_labels.identities import ROWS_PER_NEIGHBOUR, discover
+from dlstl.pseudo_labels.identities import ANY_SCALE, ROWS_PER_NEIGHBOUR, Scale, discover
 from dlstl.recipes.presets import MODEST_TARGET, SMALL_TARGET, Preset, Situation
 from dlstl.recipes.settings import Clustering, Config, Schedule, Share
 from dlstl.tasks.task import Task
@@ -93,11 +93,12 @@ class SelfTrainIdentities(Method):
         cameras = self.target.cameras
         update_bn_stats(self.model, self.target, rng)
         features = self._blind_to_cameras()
-        found, k1 = discover(features, cameras, self.options, str(self.device), self._most_k1(index))
-        self.memory["k1"] = np.array(max(k1, int(self.memory.get("k1", 0))))
+        found, scale = discover(features, cameras, self.options, str(self.device), self._largest_scale(index))
+        so_far = self._scale_so_far()
+        self.memory |= {"k1": np.array(max(scale.k1, so_far.k1)), "tracks": np.array(scale.tracks and so_far.tracks)}
         self.pseudo_labels, inside = found.labels, found.labels >= 0
         clusters = int(self.pseudo_labels.max()) + 1
-        signs = {**self._changed(), "k1": k1, "clusters": clusters, "outliers": float(1 - inside.mean())}
+        signs = {**self._changed(), **scale.signs(), "clusters": clusters, "outliers": float(1 - inside.mean())}
         if clusters < 2 and index:
             return signs
         if clusters < 2:
@@ -113,7 +114,7 @@ class SelfTrainIdentities(Method):
         self.camera_count = len(np.unique(pairs[:, 1]))
         self.online = min(self.options.online, len(pairs) // clusters)  # at most the cameras of an average cluster
         self.seen_by: Tensor | None = None
-        if k1 == TRACK_K1 and self.camera_count == 2:
+        if scale.tracks:
             self.online, self.seen_by = 0, torch.zeros(clusters, 2, device=self.device)
             self.seen_by.index_put_((self.proxy_labels, self.proxy_cameras), self.seen_by.new_ones(()))
         members = self.tensor(features[inside])
@@ -141,13 +142,19 @@ class SelfTrainIdentities(Method):
         features -= features @ axes.T @ axes
         return unit(features)
 
-    def _most_k1(self, index: int) -> float:
+    def _largest_scale(self, index: int) -> Scale:
         """Training draws images into clumps that look like larger identities, and would raise k1 without cause.
 
-        So k1 may grow only in the first rounds, and never on a small target.
+        So k1 may grow only in the first rounds, and never on a small target. A run that has known only tracks
+        by then keeps to them.
         """
         may_grow = index < _GROWING_ROUNDS and len(self.target) >= ROWS_PER_NEIGHBOUR * self.options.k1
-        return np.inf if may_grow else float(self.memory.get("k1", np.inf))
+        return ANY_SCALE if may_grow or not index else self._scale_so_far()
+
+    def _scale_so_far(self) -> Scale:
+        """The largest k1 of any round, and whether every one used tracks. Checkpoints of 0.4.0 have only the k1."""
+        k1 = int(self.memory.get("k1", 0))
+        return Scale(k1, bool(self.memory.get("tracks", k1 in (0, TRACK_K1))))
 
     def _changed(self) -> Signs:
         before, self.memory["labels"] = self.memory.get("labels", np.full(len(self.target), -1)), self.pseudo_labels

@@ -3,6 +3,7 @@
 import numpy as np
 
 from dlstl.methods.method import Signs
+from dlstl.pseudo_labels.identities import Scale
 
 _SETTLED = 0.001  # the share of pseudo-labels that may still change
 _CALM_ROUNDS = 3
@@ -16,7 +17,7 @@ def looks_healthy(history: list[Signs]) -> bool:
     It has had two rounds or more, its pseudo-labels are steady, and it has kept most of its classes or clusters.
     """
     now = history[-1]
-    alike = [signs for signs in history if signs.get("k1") == now.get("k1")]
+    alike = [signs for signs in history if Scale.of(signs) == Scale.of(now)]
     limits = {"classes": _HEALTHY_CLASSES, "clusters": _HEALTHY_CLUSTERS}
     kept = all(
         now[key] >= share * max(signs.get(key, 0) for signs in alike) for key, share in limits.items() if key in now
@@ -36,7 +37,7 @@ def stop_reason_for_classes(history: list[Signs]) -> Signs:
 def stop_reason_for_identities(history: list[Signs]) -> Signs:
     """Only rounds that clustered at the same scale can be compared."""
     now = history[-1]
-    alike = [signs for signs in history if signs.get("k1") == now["k1"]]
+    alike = [signs for signs in history if Scale.of(signs) == Scale.of(now)]
     most = max(signs["clusters"] for signs in alike)
     if now["clusters"] < max(2, most / 4):
         return {"collapsed": f"the clusters fell to {now['clusters']}"}

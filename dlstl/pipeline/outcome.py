@@ -1,6 +1,5 @@
 """What a finished model makes of the target: scores, the baseline's, an estimate without labels, and predictions."""
 
-import numpy as np
 import pandas as pd
 
 from dlstl.data.order import as_listed
@@ -9,7 +8,7 @@ from dlstl.inference.predictor import Predictor
 from dlstl.pipeline.closed_form import labelled_examples
 from dlstl.pipeline.job import Job
 from dlstl.pseudo_labels.frozen import nearest_example
-from dlstl.pseudo_labels.identities import discover
+from dlstl.pseudo_labels.identities import Scale, discover
 from dlstl.recipes.settings import Clustering
 from dlstl.runs.folder import Record
 from dlstl.tasks.scores import Scores, score_classes
@@ -41,9 +40,7 @@ def predictions(predictor: Predictor, job: Job, signs: Record) -> pd.DataFrame:
     predicted = predictor(rows)
     if not classes:
         settings = Clustering(**Clustering.among(job.config.method))
-        found, _ = discover(
-            predicted.features, rows.codes("camera"), settings, str(job.device), signs.get("k1", np.inf)
-        )
+        found, _ = discover(predicted.features, rows.codes("camera"), settings, str(job.device), Scale.of(signs))
         return as_listed(identity_table(rows.column("path"), found), rows)
     decisions = predictor.decide(predicted).with_labels(rows.codes("label", classes))
     return as_listed(prediction_table(rows.column("path"), classes, decisions), rows)

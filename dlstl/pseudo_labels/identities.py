@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,29 +18,49 @@ ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods
 _TIGHTNESS, _SAMPLE = 0.7, 200
 
 
+class Scale(NamedTuple):
+    """How identities were found: the size of the neighbourhoods, and whether those made tracks that were linked."""
+
+    k1: float = math.inf
+    tracks: bool = False
+
+    @classmethod
+    def of(cls, signs: dict[str, Any]) -> "Scale":
+        """That of a logged round. Runs of 0.4.0 logged only the tracks' k1."""
+        k1 = signs.get("k1", math.inf)
+        return cls(k1, signs["clustering"] == "tracks" if "clustering" in signs else k1 == TRACK_K1)
+
+    def signs(self) -> dict[str, Any]:
+        return {"k1": self.k1, "clustering": "tracks" if self.tracks else "jaccard"}
+
+
+ANY_SCALE = Scale()
+
+
 def discover(
-    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float = math.inf
-) -> tuple[Identities, int]:
-    """The identities, and the k1 that found them. Copies count once; so do near ones, unless there are cameras."""
+    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most: Scale = ANY_SCALE
+) -> tuple[Identities, Scale]:
+    """The identities, and the scale that found them. Copies count once; so do near ones, unless there are cameras."""
     first, places = distinct_shots(features, device, near=cameras.min() == cameras.max())
     if len(first) == len(places):
-        return _discover(features, cameras, settings, device, most_k1)
-    found, k1 = _discover(features[first], cameras[first], settings, device, most_k1)
-    return Identities(found.labels[places], found.confidence[places], found.search), k1
+        return _discover(features, cameras, settings, device, most)
+    found, scale = _discover(features[first], cameras[first], settings, device, most)
+    return Identities(found.labels[places], found.confidence[places], found.search), scale
 
 
 def _discover(
-    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most_k1: float
-) -> tuple[Identities, int]:
-    """Across cameras at once; or by tracks, if that puts many more images in clusters or `most_k1` allows no more."""
+    features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most: Scale
+) -> tuple[Identities, Scale]:
+    """Across cameras at once; or by tracks, if that puts many more images in clusters or `most` holds it to them."""
     features = centre(features, cameras) if settings.centre else features
-    found, k1 = _at_best_scale(features, cameras, settings, device, most_k1)
-    covered = np.mean(found.labels >= 0) / _COVERAGE if most_k1 != TRACK_K1 else 0
+    at_once = cache(lambda: _at_best_scale(features, cameras, settings, device, most.k1))
+    covered = 0 if most.tracks else np.mean(at_once()[0].labels >= 0) / _COVERAGE
     if settings.tracks and settings.shrink and covered < 1:
         tracks = link_tracks(unit(features), cameras, device)
         if tracks and covered < np.mean(tracks.labels >= 0) and _several(tracks.labels):
-            return tracks, TRACK_K1
-    return found, k1
+            return tracks, Scale(TRACK_K1, tracks=True)
+    found, k1 = at_once()
+    return found, Scale(k1)
 
 
 def _at_best_scale(

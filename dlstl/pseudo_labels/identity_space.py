@@ -31,7 +31,7 @@ def identity_space(
     inputs, features = unit(centred @ whitening), unit(levelled @ whitening)
     mapping = identity = np.eye(inputs.shape[1], dtype=np.float32)
     # Clustering finds how many images an identity has, and so how many neighbours can be trusted.
-    neighbours = discover(features, cameras - 1, Clustering(tracks=False), device)[1] // 3 if rounds else 0
+    neighbours = int(discover(features, cameras - 1, Clustering(tracks=False), device)[1].k1) // 3 if rounds else 0
     for _ in range(rounds):
         spreader = Spreader(nearest(features, k=neighbours, device=device), 0.9, np.full(len(features), -1))
         goal = unit(spreader.values(features, steps=20))

@@ -15,6 +15,7 @@ from dlstl import InputError, RunError
 from dlstl.data.read import read
 from dlstl.methods.cfsm import VARIANTS
 from dlstl.recipes.load import recipe_names
+from dlstl.runs.folder import Run
 
 MARKET, DUKE = "{identity:04}_c{camera}s1_{frame:06}_00.jpg", "{identity:04}_c{camera}_f{frame:07}.jpg"
 
@@ -262,3 +263,14 @@ def test_training_on_a_small_target_never_widens_its_neighbourhoods():
     settings = {"pretrain.steps": 5, "adapt": {"rounds": 10, "steps": 60, "epochs": 0, "lr": 0.01}, "method.source": 0}
     rounds = Path(dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=settings).run, "log.jsonl").read_text()
     assert {json.loads(line)["signs"].get("k1") for line in rounds.splitlines()} == {None, 8}
+
+
+@pytest.mark.parametrize("method", [{"k1": 6}, {"k1": 6, "tracks": False}])
+def test_a_k1_that_tracks_also_use_is_not_taken_for_them(method):
+    blobs("s", np.repeat(range(8), 8), width=128)
+    features, truth, cameras = two_views(100, (2, 2), view=0)
+    np.savez("t", features=features, labels=truth, cameras=cameras)
+    settings = {**QUICK, "method": {"k2": 2, "min_samples": 2, **method}}
+    log = Run(dlstl.adapt("s.npz", "t.npz", task="retrieve", settings=settings).run).log()[-2:]
+    assert [(entry["signs"]["k1"], entry["signs"]["clustering"]) for entry in log] == [(6, "jaccard")] * 2
+    assert all("online" in entry["losses"] for entry in log)

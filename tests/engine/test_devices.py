@@ -17,7 +17,6 @@ from dlstl.accelerator import exact_float32
 from dlstl.engine.device import choose_device
 from dlstl.engine.steps import Stepper
 from dlstl.graph import gpu, knn
-from dlstl.graph.tracks import TRACK_K1
 from dlstl.methods.registry import METHODS, tasks_of
 from dlstl.models.memory import when_out_of_memory
 from dlstl.models.small_nets import SMALL_NETS
@@ -97,7 +96,7 @@ def test_training_on_tracks_does_not_wait_either(monkeypatch):
         result = dlstl.adapt(
             "s.npz", "t.npz", task="retrieve", settings={key: TINY[key] for key in ("pretrain", "adapt")}
         )
-    assert result.signs["k1"] == TRACK_K1 and steps and not any(steps)
+    assert result.signs["clustering"] == "tracks" and steps and not any(steps)
 
 
 def test_a_step_that_waits_is_noticed(digits, tiny_net, monkeypatch):

@@ -5,7 +5,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from dlstl.graph.features import centre, group_axes, unit
 from dlstl.graph.tracks import TRACK_K1, link_tracks, mutual_matches
-from dlstl.pseudo_labels.identities import discover
+from dlstl.pseudo_labels.identities import Scale, discover
 from dlstl.recipes.settings import Clustering
 
 
@@ -16,17 +16,17 @@ def agreement(truth, labels):
 @pytest.mark.parametrize("seed", range(3))
 def test_identities_that_look_different_in_each_camera_are_found_whole(seed):
     features, truth, cameras = two_views(150, (4, 4), seed=seed)
-    found, k1 = discover(features, cameras, Clustering(), "cpu", most_k1=TRACK_K1)
-    assert k1 == TRACK_K1 and agreement(truth, found.labels) > 0.85
+    found, scale = discover(features, cameras, Clustering(), "cpu", Scale(TRACK_K1, tracks=True))
+    assert scale.tracks and agreement(truth, found.labels) > 0.85
 
 
 def test_tracks_are_used_only_where_they_leave_fewer_images_out():
     features, truth, cameras = two_views(150, (3, 3), view=3)
-    (found, k1), (plain, _) = (discover(features, cameras, Clustering(tracks=on), "cpu") for on in (True, False))
-    assert k1 == TRACK_K1 and agreement(truth, found.labels) > agreement(truth, plain.labels) + 0.1
+    (found, scale), (plain, _) = (discover(features, cameras, Clustering(tracks=on), "cpu") for on in (True, False))
+    assert scale.tracks and agreement(truth, found.labels) > agreement(truth, plain.labels) + 0.1
     features, truth, cameras = two_views(60, (6, 6), view=0)
-    found, k1 = discover(features, cameras, Clustering(), "cpu")
-    assert k1 > TRACK_K1 and agreement(truth, found.labels) > 0.95
+    found, scale = discover(features, cameras, Clustering(), "cpu")
+    assert not scale.tracks and agreement(truth, found.labels) > 0.95
 
 
 def test_those_seen_by_one_camera_stay_apart():
