@@ -1,4 +1,4 @@
-"""Two of torch's layers, rearranged into the shapes that a CPU computes fastest. Weights and results are the same."""
+"""Two of torch's layers, in the forms that a CPU computes fastest. Only the rounding of results differs."""
 
 import torch
 from torch import Tensor, nn
