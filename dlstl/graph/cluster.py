@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from dlstl.array_checks import checked_codes
 from dlstl.blocks import map_blocks
 from dlstl.errors import InputError
 from dlstl.graph.dbscan import dbscan
-from dlstl.graph.encoding import BLOCK_ROWS, encode, encode_by_camera
+from dlstl.graph.encoding import BLOCK_ROWS, encode, find_ranks
 from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
 from dlstl.recipes.settings import Clustering
@@ -47,12 +48,14 @@ def find_identities(
     features = unit(features)
     rows = len(features)
     cameras = np.full(rows, -1) if cameras is None else checked_codes(cameras, "cameras", rows)
-    if camera_aware and cameras.min() < cameras.max():
-        encoding, search = encode_by_camera(features, cameras, k1=k1, k2=k2, device=device)
-    else:
-        encoding, search = encode(features, k1=k1, k2=k2, columns=k1, device=device)
+    ranks = find_ranks(features, cameras if camera_aware else None, k1=k1, k2=k2, device=device)
+    encoding = encode(features, ranks, k1=k1, k2=k2, columns=k1)
     del features
+    return identities_in(encoding, eps, min_samples, ranks.search)
 
+
+def identities_in(encoding: sparse.csr_array, eps: float, min_samples: int, search: str) -> Identities:
+    rows = encoding.shape[0]
     close = jaccard(encoding, encoding, within=eps)
     confidence = np.zeros(rows, np.float32)
 

@@ -1,5 +1,7 @@
 """The k-reciprocal encoding (Zhong et al. 2017): each row as a sparse distribution over the rows around it."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numba import njit
 from scipy import sparse
@@ -11,30 +13,20 @@ from dlstl.graph.mutual import reciprocal
 BLOCK_ROWS = 1024
 
 
-def encode(
-    features: np.ndarray, *, k1: int, k2: int, columns: int, scale: np.ndarray | None = None, device: str = "cpu"
-) -> tuple[sparse.csr_array, str]:
-    """The (N, N) encoding of unit rows, and the name of the search used.
+class Ranks(NamedTuple):
+    """Each row's nearest, padded with -1. Those that were found for one k1 and k2 serve any smaller ones too."""
 
-    Reciprocal neighbours are sought among a row's first `columns`, itself included: k1 + 1 in the paper and in
-    re-ranking, k1 in the clustering recipes. `scale` divides each row's squared distances.
-    """
-    found = nearest(features, k=max(columns, k2, round(k1 / 2) + 1) - 1, device=device)
-    ranks = _with_self(found.indices)
-    wide, narrow = reciprocal(ranks[:, :columns]), reciprocal(ranks[:, : round(k1 / 2) + 1])
-    return _average(_weigh(features, wide, narrow, scale), ranks[:, :k2]), found.search
+    inside: np.ndarray  # the row itself, and then others: of its own camera, if there is an `outside`
+    outside: np.ndarray | None
+    search: str
 
 
-def encode_by_camera(
-    features: np.ndarray, cameras: np.ndarray, *, k1: int, k2: int, device: str = "cpu"
-) -> tuple[sparse.csr_array, str]:
-    """CA-Jaccard's encoding (Chen et al. 2024): neighbours inside and outside a row's camera are sought apart.
-
-    The paper's 5 and 20 reciprocal neighbours, and 2 and 4 for expansion, are k1 = 30 and k2 = 6 in proportion.
-    """
-    k1_inside, k1_outside = round(k1 / 6), max(1, round(2 * k1 / 3))
-    k2_inside = max(1, round(k2 / 3))
-    k2_outside = k2 - k2_inside
+def find_ranks(features: np.ndarray, cameras: np.ndarray | None, *, k1: int, k2: int, device: str) -> Ranks:
+    """With several `cameras`, neighbours inside and outside a row's own are sought apart."""
+    if cameras is None or cameras.min() == cameras.max():
+        found = nearest(features, k=max(k1, k2, round(k1 / 2) + 1) - 1, device=device)
+        return Ranks(_with_self(found.indices), None, found.search)
+    k1_inside, k1_outside, k2_inside, k2_outside = _by_camera(k1, k2)
     inside = np.full((len(features), max(k1_inside, k2_inside - 1)), -1, np.int32)
     outside = np.full((len(features), max(k1_outside, k2_outside)), -1, np.int32)
     searches = set()
@@ -45,10 +37,31 @@ def encode_by_camera(
         inside[own, : near.indices.shape[1]] = own[near.indices]
         outside[own, : far.indices.shape[1]] = others[far.indices]
         searches |= {near.search, far.search}
-    inside = _with_self(inside)
+    return Ranks(_with_self(inside), outside, "; ".join(sorted(searches)))
+
+
+def encode(
+    features: np.ndarray, ranks: Ranks, *, k1: int, k2: int, columns: int, scale: np.ndarray | None = None
+) -> sparse.csr_array:
+    """The (N, N) encoding of unit rows; for ranks by camera, that of CA-Jaccard (Chen et al. 2024).
+
+    Otherwise reciprocal neighbours are sought among a row's first `columns`, itself included: k1 + 1 in the paper and
+    in re-ranking, k1 in the clustering recipes. `scale` divides each row's squared distances.
+    """
+    inside, outside, _ = ranks
+    if outside is None:
+        wide, narrow = reciprocal(inside[:, :columns]), reciprocal(inside[:, : round(k1 / 2) + 1])
+        return _average(_weigh(features, wide, narrow, scale), inside[:, :k2])
+    k1_inside, k1_outside, k2_inside, k2_outside = _by_camera(k1, k2)
     members = np.hstack([reciprocal(inside[:, : k1_inside + 1]), reciprocal(outside[:, :k1_outside])])
-    weights = _weigh(features, members, np.empty((len(features), 0), np.int32), None)
-    return _average(weights, np.hstack([inside[:, :k2_inside], outside[:, :k2_outside]])), "; ".join(sorted(searches))
+    weights = _weigh(features, members, np.empty((len(features), 0), np.int32), scale)
+    return _average(weights, np.hstack([inside[:, :k2_inside], outside[:, :k2_outside]]))
+
+
+def _by_camera(k1: int, k2: int) -> tuple[int, int, int, int]:
+    """CA-Jaccard's 5 and 20 reciprocal neighbours, and 2 and 4 for expansion, are k1 = 30 and k2 = 6 in proportion."""
+    k2_inside = max(1, round(k2 / 3))
+    return round(k1 / 6), max(1, round(2 * k1 / 3)), k2_inside, k2 - k2_inside
 
 
 def _with_self(indices: np.ndarray) -> np.ndarray:

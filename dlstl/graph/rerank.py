@@ -5,7 +5,7 @@ import numpy as np
 from dlstl.array_checks import checked_pair
 from dlstl.blocks import for_blocks
 from dlstl.errors import InputError
-from dlstl.graph.encoding import encode
+from dlstl.graph.encoding import encode, find_ranks
 from dlstl.graph.features import unit
 from dlstl.graph.jaccard import jaccard
 from dlstl.graph.knn import nearest
@@ -23,7 +23,8 @@ def reranked(
     features = unit(np.concatenate(checked_pair(query, gallery, ("query", "gallery"))))
     query, gallery = features[: len(query)], features[len(query) :]
     scale = _farthest(features, device)
-    encoding, _ = encode(features, k1=k1, k2=k2, columns=k1 + 1, scale=scale, device=device)
+    ranks = find_ranks(features, None, k1=k1 + 1, k2=k2, device=device)
+    encoding = encode(features, ranks, k1=k1, k2=k2, columns=k1 + 1, scale=scale)
     overlapping = jaccard(encoding[: len(query)], encoding[len(query) :])
 
     def similarities(rows: slice) -> np.ndarray:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlstl.graph.cluster import Identities, find_identities
+from dlstl.graph.cluster import Identities, identities_in
+from dlstl.graph.encoding import encode, find_ranks
 from dlstl.graph.features import centre, unit
 from dlstl.graph.near_copies import distinct_shots
 from dlstl.graph.tracks import TRACK_K1, link_tracks
@@ -52,11 +53,11 @@ def _discover(
     features: np.ndarray, cameras: np.ndarray, settings: Clustering, device: str, most: Scale
 ) -> tuple[Identities, Scale]:
     """Across cameras at once; or by tracks, if that puts many more images in clusters or `most` holds it to them."""
-    features = centre(features, cameras) if settings.centre else features
+    features = centre(features, cameras) if settings.centre else unit(features)
     at_once = cache(lambda: _at_best_scale(features, cameras, settings, device, most.k1))
     covered = 0 if most.tracks else np.mean(at_once()[0].labels >= 0) / _COVERAGE
     if settings.tracks and settings.shrink and covered < 1:
-        tracks = link_tracks(unit(features), cameras, device)
+        tracks = link_tracks(features, cameras, device)
         if tracks and covered < np.mean(tracks.labels >= 0) and _several(tracks.labels):
             return tracks, Scale(TRACK_K1, tracks=True)
     found, k1 = at_once()
@@ -72,11 +73,14 @@ def _at_best_scale(
     nearly as many images in clusters as small ones do, and in few rows, only if those clusters are tight. None is
     tried above `most_k1`.
     """
+    ranks = find_ranks(
+        features, cameras if settings.camera_aware else None, k1=settings.k1, k2=settings.k2, device=device
+    )
 
     @cache
     def at(scale: Clustering) -> Identities:
-        options = scale.model_dump(include={"k1", "k2", "eps", "min_samples", "camera_aware"})
-        return find_identities(features, cameras, device=device, **options)
+        encoding = encode(features, ranks, k1=scale.k1, k2=scale.k2, columns=scale.k1)
+        return identities_in(encoding, scale.eps, scale.min_samples, ranks.search)
 
     scales = [settings]
     while settings.shrink and scales[-1].k1 > _SMALL_K1:
@@ -86,7 +90,7 @@ def _at_best_scale(
         labels = at(scale).labels
         covered = np.mean(labels >= 0) / _COVERAGE
         plausible = len(labels) >= ROWS_PER_NEIGHBOUR * scale.k1 and _several(labels)
-        real = plausible or (labels.max() >= 1 and _tight(unit(features), labels))
+        real = plausible or (labels.max() >= 1 and _tight(features, labels))
         if real and (covered >= 1 or covered >= np.mean(at(small).labels >= 0)):
             return at(scale), scale.k1
     while settings.shrink and small.k1 > 3 and not _several(at(small).labels):

@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from made import two_views
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
 from sklearn.metrics import adjusted_rand_score
@@ -11,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 from dlstl.errors import InputError
 from dlstl.graph import cluster, encoding, exact, rerank
 from dlstl.graph.cluster import find_identities
+from dlstl.graph.encoding import encode, find_ranks
 from dlstl.graph.features import unit
 from dlstl.graph.rerank import reranked
 from dlstl.metrics import retrieval
@@ -154,3 +156,13 @@ def test_memory_grows_with_the_rows_and_not_their_square(identities, monkeypatch
 
     find_identities(np.eye(5)), reranked(np.eye(5), np.eye(5))(slice(None))  # compiling allocates too
     assert peak(400) < 6 * peak(100)
+
+
+@pytest.mark.parametrize("by_camera", [False, True])
+@pytest.mark.parametrize(("k1", "k2"), [(30, 6), (15, 3), (8, 2), (4, 1), (3, 1)])
+def test_one_search_serves_every_smaller_scale(k1, k2, by_camera):
+    features, _, cameras = two_views(40, (3, 2))
+    features, cameras = unit(features), cameras if by_camera else None
+    wide, own = (find_ranks(features, cameras, k1=a, k2=b, device="cpu") for a, b in ((30, 6), (k1, k2)))
+    one, other = (encode(features, ranks, k1=k1, k2=k2, columns=k1).toarray() for ranks in (wide, own))
+    assert np.array_equal(one, other)
