@@ -55,6 +55,7 @@ def find_identities(
 
 
 def identities_in(encoding: sparse.csr_array, eps: float, min_samples: int, search: str) -> Identities:
+    """Cluster rows that are already encoded. `search` names the search that found their neighbours."""
     rows = encoding.shape[0]
     close = jaccard(encoding, encoding, within=eps)
     confidence = np.zeros(rows, np.float32)

@@ -98,7 +98,7 @@ class SelfTrainIdentities(Method):
         self.memory |= {"k1": np.array(max(scale.k1, so_far.k1)), "tracks": np.array(scale.tracks and so_far.tracks)}
         self.pseudo_labels, inside = found.labels, found.labels >= 0
         clusters = int(self.pseudo_labels.max()) + 1
-        signs = {**self._changed(), **scale.signs(), "clusters": clusters, "outliers": float(1 - inside.mean())}
+        signs = {**self._changed(), **scale.as_signs(), "clusters": clusters, "outliers": float(1 - inside.mean())}
         if clusters < 2 and index:
             return signs
         if clusters < 2:

@@ -15,7 +15,7 @@ from dlstl.blocks import blocks
 
 _TILE = 4  # outputs along each axis
 _WINDOW = _TILE + 2
-_POINTS = (0, 1, -1, 0.5, -2)  # and infinity; these round least (Barabasz et al. 2020)
+_POINTS = (0, 1, -1, 0.5, -2)  # and infinity
 _LARGEST_BLOCK = 6_000_000  # values; glibc gets larger blocks from the kernel afresh each time
 
 
@@ -33,9 +33,9 @@ _OF_FILTER, _OF_WINDOW, _TO_TILE = (
 def pays(maps: Tensor, weight: Tensor) -> bool:
     """Transforming tiles is repaid by many channels, and filters by many tiles. A backward pass gains the most."""
     count, inputs, height, width = maps.shape
-    filled = height * width / (_tiles(maps) / count * _TILE**2)
-    trains = weight.requires_grad and torch.is_grad_enabled()
-    return inputs >= 64 and len(weight) > 64 and _tiles(maps) >= 48 and filled >= (0.5 if trains else 0.75)
+    tiles, trains = _tiles(maps), weight.requires_grad and torch.is_grad_enabled()
+    filled = count * height * width >= (0.5 if trains else 0.75) * tiles * _TILE**2
+    return inputs >= 64 and len(weight) > 64 and tiles >= 48 and filled
 
 
 def convolve(maps: Tensor, weight: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Scale(NamedTuple):
         k1 = signs.get("k1", math.inf)
         return cls(k1, signs["clustering"] == "tracks" if "clustering" in signs else k1 == TRACK_K1)
 
-    def signs(self) -> dict[str, Any]:
+    def as_signs(self) -> dict[str, Any]:
         return {"k1": self.k1, "clustering": "tracks" if self.tracks else "jaccard"}
 
 
