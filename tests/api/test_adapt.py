@@ -82,8 +82,9 @@ def test_pretraining_is_reused_and_equals_starting_from_a_run(run, digits, monke
 
 
 def test_layers_that_a_starting_run_lacks_are_trained_on_the_source_first(run, digits):
-    result = dlstl.adapt(*digits, from_run=run.run, method="transductive", settings=QUICK)
-    assert result.details["starting_run"]["accuracy"] > 70
+    """Scored on the source: on the target, so brief a training lands anywhere from 64 to 92, with the seed."""
+    result = dlstl.adapt(digits[0], digits[0], from_run=run.run, method="transductive", settings=QUICK)
+    assert result.details["starting_run"]["accuracy"] > 95
     with pytest.raises(InputError, match="no classifier to go on from"):
         dlstl.adapt(*digits, from_run=result.run)
 
