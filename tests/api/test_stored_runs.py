@@ -30,7 +30,7 @@ def test_it_embeds_and_reports_as_it_did(name, monkeypatch):
     assert {key: each.mean for key, each in dlstl.report(STORED / name).groups[0].metrics.items()} == then
 
 
-@pytest.mark.parametrize("name", [name for name in RUNS if not name.endswith(("backbone", "images-retrieve", "given"))])
+@pytest.mark.parametrize("name", [name for name in RUNS if not name.endswith(("backbone", "images-retrieve"))])
 def test_it_scores_as_it_did(name):
     then = json.loads((STORED / name / "results.json").read_text())["metrics"]
     assert dlstl.evaluate(STORED / name, target=target_of(name), device="cpu").metrics == pytest.approx(then)

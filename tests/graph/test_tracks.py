@@ -17,16 +17,16 @@ def agreement(truth, labels):
 def test_identities_that_look_different_in_each_camera_are_found_whole(seed):
     features, truth, cameras = two_views(150, (4, 4), seed=seed)
     found, scale = discover(features, cameras, Clustering(), "cpu", Scale(TRACK_K1, tracks=True))
-    assert scale.tracks and agreement(truth, found.labels) > 0.85
+    assert scale == (TRACK_K1, True) and agreement(truth, found.labels) > 0.85
 
 
 def test_tracks_are_used_only_where_they_leave_fewer_images_out():
     features, truth, cameras = two_views(150, (3, 3), view=3)
     (found, scale), (plain, _) = (discover(features, cameras, Clustering(tracks=on), "cpu") for on in (True, False))
-    assert scale.tracks and agreement(truth, found.labels) > agreement(truth, plain.labels) + 0.1
+    assert scale == (TRACK_K1, True) and agreement(truth, found.labels) > agreement(truth, plain.labels) + 0.1
     features, truth, cameras = two_views(60, (6, 6), view=0)
     found, scale = discover(features, cameras, Clustering(), "cpu")
-    assert not scale.tracks and agreement(truth, found.labels) > 0.95
+    assert scale.k1 > TRACK_K1 and not scale.tracks and agreement(truth, found.labels) > 0.95
 
 
 def test_those_seen_by_one_camera_stay_apart():
