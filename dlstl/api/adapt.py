@@ -181,7 +181,7 @@ def _check_start(start: Model, job: Job, from_run: DataSpec | None) -> None:
     if start.spec.head == "votes":
         raise InputError(f"{from_run} is transductive, and has no classifier to go on from. Start from a pretrain run.")
     had, wanted = start.spec.net, job.spec.net
-    for key in ("backbone", "frozen", "neck", "size", "pooling", "last_stride"):
+    for key in ("backbone", "frozen", "neck", "size", "pooling", "last_stride", "last_blocks"):
         if getattr(had, key) != getattr(wanted, key):
             raise InputError(
                 f"{from_run} was trained with model.{key}={getattr(had, key)}, which --from cannot change."

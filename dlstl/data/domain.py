@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from dlstl.accelerator import free_memory
@@ -26,6 +27,7 @@ class Domain:
         self.inputs, self.device = inputs, device
         self.labels = np.full(len(inputs), -1) if labels is None else labels
         self.cameras = np.full(len(inputs), -1) if cameras is None else cameras
+        self.shape = inputs.shape[1:]  # of a batch's rows: lower its height and width to shrink the images
         fits = device.type != "cpu" and inputs.nbytes < free_memory(device) / 8
         self._resident = torch.tensor(inputs, device=device) if fits else None
 
@@ -38,7 +40,10 @@ class Domain:
             batch = to_device(self.inputs[rows], self.device)
         else:
             batch = self._resident[to_device(rows, self.device)]
-        return as_images(batch) if batch.ndim == 4 else batch
+        if batch.ndim != 4:
+            return batch
+        images = as_images(batch)
+        return images if batch.shape[1:] == self.shape else F.interpolate(images, self.shape[:2], mode="bilinear")
 
 
 def as_images(pixels: Tensor) -> Tensor:

@@ -42,6 +42,7 @@ def train(method: Method, file: Path, on_round: Callable[[list[Record]], None]) 
             round_done(method.stage, len(rounds), total, _summary(entry["signs"] | entry["losses"]))
     if cause := _last_signs(rounds).get("collapsed"):
         log.warning("Adaptation collapsed: %s", cause)
+    _size_images(method, early=False)
     method.finish(np.random.default_rng(method.seed))
     return rounds
 
@@ -56,6 +57,8 @@ def _round(
     method: Method, stepper: Stepper, checkpoint: Checkpoint, rounds: list[Record], advance: Callable[[int], None]
 ) -> Record:
     index, total, started = len(rounds), method.schedule.rounds, time.perf_counter()
+    early = method.schedule.early_rounds
+    _size_images(method, early=index <= early > 0)  # pseudo-labels come from the size that the net last trained at
     signs = _start_round(method, rounds)
     history = [*(entry["signs"] for entry in rounds), signs]  # each describes the model that its round began with
     losses: dict[str, float] = {}
@@ -66,6 +69,7 @@ def _round(
         started -= part.seconds
         # A round that finds the pseudo-labels settled is the last, so it takes the rate all the way down.
         span = index / total, 1 if "settled" in signs else (index + 1) / total
+        _size_images(method, early=index < early and "settled" not in signs)
         losses = stepper.run(index, span, advance, part, partial(checkpoint.save_steps, index, signs))
     elif checkpoint.good:
         checkpoint.return_to_good()
@@ -78,6 +82,13 @@ def _round(
         "losses": losses,
     }
     return {**entry, "seconds": round(time.perf_counter() - started, 2)}
+
+
+def _size_images(method: Method, *, early: bool) -> None:
+    size = method.config.model.size
+    for domain in method.source, method.target:
+        if method.model.takes_any_size and domain.inputs.ndim == 4:
+            domain.shape = *(method.schedule.early_size(size) if early else size), 3
 
 
 def _last_signs(rounds: list[Record]) -> Signs:

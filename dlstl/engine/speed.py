@@ -23,6 +23,7 @@ class Speed(NamedTuple):
 
     training: float  # with augmentation and the optimiser; for a frozen backbone, of the layers above it
     embedding: float  # by the backbone
+    takes_any_size: bool = False  # so its early rounds cost less
 
 
 def measure_speed(config: Config, width: int | None, device: torch.device) -> Speed:
@@ -46,7 +47,8 @@ def measure_speed(config: Config, width: int | None, device: torch.device) -> Sp
         return model.eval().pool(images).mean()
 
     with when_out_of_memory("Use --device cpu, or a smaller model.size."):
-        return Speed(_seconds(train) / len(batch), 0.0 if width else _seconds(embed) / len(images))
+        training, embedding = _seconds(train) / len(batch), 0.0 if width else _seconds(embed) / len(images)
+    return Speed(training, embedding, model.takes_any_size)
 
 
 def _seconds(work: Callable[[], torch.Tensor]) -> float:

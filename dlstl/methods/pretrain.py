@@ -7,7 +7,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dlstl.methods.method import Method, Signs
-from dlstl.recipes.presets import DEEPER_NET, Preset, Situation
+from dlstl.recipes.presets import DEEPER_NET, GROWING_IMAGES, Preset, Situation
 from dlstl.recipes.settings import Config
 
 
@@ -19,8 +19,11 @@ class Pretrain(Method):
 
     @classmethod
     def presets(cls, situation: Situation) -> Iterator[Preset]:
+        """The nets that selftrain has, so that it can reuse this pretraining."""
         if situation.kind == "small" and situation.shares_classes and situation.large_source:
-            yield DEEPER_NET  # as selftrain has, so that it can reuse this pretraining
+            yield DEEPER_NET
+        if situation.suits_growing_images:
+            yield GROWING_IMAGES
 
     @classmethod
     def passes(cls, config: Config) -> float:

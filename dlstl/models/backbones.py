@@ -75,6 +75,8 @@ class TimmBackbone(nn.Module):
         self.width = self.net.num_features if type(self.net).__name__ == "VisionTransformer" else None
         stages = [stage for name, stage in self.net.named_children() if re.fullmatch(r"layer\d", name)]
         self.is_resnet = bool(stages) and hasattr(self.net, "forward_intermediates")
+        if stages and net.last_blocks:
+            del stages[-1][net.last_blocks :]
         if stages and net.frozen_stages:
             for module in self.net.children():
                 module.requires_grad_(False)

@@ -53,7 +53,7 @@ def gather(
     model.eval()
     whole = np.empty(0)
     with bar("Embedding", len(rows)) as advance:
-        for part in blocks(len(rows), batch_size(domain.inputs.shape[1:], domain.device) * processes.count()):
+        for part in blocks(len(rows), batch_size(domain.shape, domain.device) * processes.count()):
             result = checked_pass(lambda part=part: function(domain.batch(rows[part])))  # type: ignore[misc]
             whole = whole if part.start else np.empty((len(rows), *result.shape[1:]), result.dtype)
             whole[part] = result

@@ -41,6 +41,10 @@ class Model(nn.Module):
         self.head: Any = HEADS[spec.head](spec, width)
         self.given = GivenLabels(spec, width) if spec.given else None
 
+    @property
+    def takes_any_size(self) -> bool:
+        return getattr(self.backbone, "is_resnet", False) and not self.spec.net.frozen
+
     def forward(self, batch: Tensor, *, source: bool = False) -> Outputs:
         """`batch` is images, or what a frozen backbone made of them."""
         pooled = self.pool(batch) if batch.ndim == 4 else batch

@@ -99,14 +99,20 @@ def _shortened(config: Config, share: float, fixed: Collection[str], workload: W
 def _seconds(config: Config, method: type[Method], workload: Workload, speed: Speed) -> float:
     """As if nothing were cached, so that the plan does not depend on what ran before."""
     pretrain, adapt = config.pretrain, config.adapt
-    trained: float = pretrain.rounds * pretrain.steps_for(workload.source) * min(pretrain.batch, workload.source)
+
+    def rounds(schedule: Schedule) -> float:
+        """An early round counts by its pixels."""
+        pixels = math.prod(schedule.early_size(config.model.size)) / math.prod(config.model.size)
+        return schedule.rounds - speed.takes_any_size * schedule.early_rounds * (1 - pixels)
+
+    trained = rounds(pretrain) * pretrain.steps_for(workload.source) * min(pretrain.batch, workload.source)
     trained *= method.needs_pretraining(config)
-    embedded = workload.scored
+    embedded: float = workload.scored
     if method.stage == "adapt":
         batch = min(adapt.batch, workload.target)
-        trained += adapt.rounds * adapt.steps_for(workload.target) * batch * method.passes(config)
+        trained += rounds(adapt) * adapt.steps_for(workload.target) * batch * method.passes(config)
         each_round = method.rows_embedded(config, workload.target) + min(_STATISTICS_ROWS, workload.target)
-        embedded += adapt.rounds * each_round
+        embedded += rounds(adapt) * each_round
     if config.model.aligned:
         trained = 0
     if config.model.frozen:

@@ -175,6 +175,7 @@ def _situation(
         kind=kind,
         closed_form=method.closed_form and overrides.get("model.aligned", kind == "photos" and not trains),
         has_source=bool(len(source)),
+        backbone=overrides.get("model.backbone", ""),
         has_classes=task.has_classes,
         shares_classes=task.shares_classes,
         gpu=not conditions["cpu"],

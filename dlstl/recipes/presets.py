@@ -14,6 +14,7 @@ FEW_IMAGES = 8  # of each identity
 
 LIGHT_ENCODER = "vit_small_patch14_dinov2.lvd142m"
 ENCODER = f"siglip2+{LIGHT_ENCODER}"
+LIGHT_RESNET = "resnet18.tv_in1k"
 
 Kind = Literal["small", "photos", "identities"]  # embeddings count as one of the last two
 
@@ -35,10 +36,15 @@ class Situation:
     variant: str  # of the method
     closed_form: bool = False  # the backbone is frozen, and nothing asks for the layers above it to be trained
     has_source: bool = True
+    backbone: str = ""  # if the user named one
 
     @property
     def few_shot(self) -> bool:
         return self.has_classes and not self.shares_classes
+
+    @property
+    def suits_growing_images(self) -> bool:
+        return self.kind == "identities" and self.tall and not self.gpu and self.backbone in ("", LIGHT_RESNET)
 
 
 @dataclass(frozen=True)
@@ -112,10 +118,17 @@ FINE_TUNE = Preset(
 IDENTITIES = Preset(
     "identities",
     "Images are to be matched by identity.",
-    model=Net(backbone="resnet18.tv_in1k", size=(96, 96), frozen_stages=1, last_stride=1, pooling="stripes"),
+    model=Net(backbone=LIGHT_RESNET, size=(96, 96), frozen_stages=1, last_stride=1, pooling="stripes"),
     augment=Augment(flip=0.5, shift=0.06, zoom=0.08, colour=0.15, erase=0.5, dropout=0.1),
     pretrain=Schedule(rounds=4, steps=300, epochs=2, batch=64, lr=6e-4, weight_decay=5e-4, warmup=0.1),
     adapt=Schedule(rounds=26, steps=200, epochs=1, fewest_steps=2, batch=64, lr=1e-3, weight_decay=5e-4, decay=0.3),
+)
+GROWING_IMAGES = Preset(  # chosen by the methods that gain from it
+    "growing-images",
+    "On a CPU, a shorter net leaves time for larger images in the last rounds.",
+    model=Net(size=(192, 96), last_stride=2, last_blocks=1),
+    pretrain=Schedule(early=0.75),
+    adapt=Schedule(rounds=22, steps=160, early=0.8),
 )
 IDENTITIES_ON_GPU = Preset(
     "identities-on-gpu",

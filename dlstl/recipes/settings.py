@@ -30,6 +30,8 @@ class Net(Settings):
     """How many of a ResNet's first stages, with its stem, are not trained."""
     last_stride: Literal[1, 2] = 2
     """The stride of a ResNet's last stage."""
+    last_blocks: NonNegativeInt = 0
+    """How many blocks of a ResNet's last stage are kept; 0 for all."""
     pooling: Literal["default", "gem", "stripes"] = "default"
     """The backbone's own pooling; the generalised mean (GeM) of the last map; or GeM of horizontal stripes as well."""
     norm_group: NonNegativeInt = 0
@@ -96,12 +98,25 @@ class Schedule(Settings):
     """The share of the steps over which the rate rises."""
     decay: Share = 0.5
     """The share of the steps, at the end, over which the rate falls to zero."""
+    early: Share = 0
+    """The share of the rounds, at the start, in which a ResNet sees smaller images, to save time."""
+    early_side: Side = 128
+    """The longer side of those images, at most."""
     label_smoothing: Share = 0.1
     """Of the source's cross-entropy."""
 
     def steps_for(self, rows: int) -> int:
         """The steps in a round over so many rows."""
         return min(self.steps, max(self.fewest_steps, math.ceil(self.epochs * rows / self.batch) or self.steps))
+
+    @property
+    def early_rounds(self) -> int:
+        """The last round is never one of them."""
+        return min(self.rounds - 1, round(self.early * self.rounds))
+
+    def early_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        scale = min(1, self.early_side / max(size))
+        return math.ceil(scale * size[0]), math.ceil(scale * size[1])
 
 
 class Clustering(Settings):

@@ -9,8 +9,10 @@ from made import blobs, reid_tree
 import dlstl
 from dlstl.data.read import read
 from dlstl.engine.speed import Speed
+from dlstl.methods.pretrain import Pretrain
 from dlstl.pipeline import budget
 from dlstl.pipeline.configure import Overrides, configure
+from dlstl.recipes.settings import Config, Net, Schedule
 from dlstl.runs.folder import Run
 
 
@@ -43,6 +45,14 @@ def test_what_the_user_set_is_kept_even_if_it_does_not_fit(planned, caplog):
     config = planned(minutes=0.01, model={"backbone": "resnet50.tv_in1k"}, adapt={"rounds": 20})
     assert (config.model.backbone, config.model.size, config.adapt.rounds) == ("resnet50.tv_in1k", (128, 64), 20)
     assert "too little" in caplog.text
+
+
+@pytest.mark.parametrize(("takes_any_size", "rounds"), [(False, 4), (True, 2.5)])
+def test_an_early_round_costs_its_share_of_the_pixels(takes_any_size, rounds):
+    schedule = Schedule(rounds=4, steps=10, batch=10, early=0.5, early_side=32)
+    config = Config(task="retrieve", model=Net(size=(64, 32)), pretrain=schedule)
+    seconds = budget._seconds(config, Pretrain, budget.Workload(100, 0, 0, None), Speed(1, 0, takes_any_size))
+    assert seconds == pytest.approx(budget._OVERHEAD * 100 * rounds)
 
 
 @pytest.mark.parametrize("out", [None, "r"])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made import QUICK, blobs, same_weights
+from made import QUICK, blobs, reid_tree, same_weights
 
 import dlstl
 from dlstl.data.read import read
@@ -38,6 +38,22 @@ def test_a_large_source_gets_a_deeper_net(rows, task, method, net, digits):
 def test_the_default_can_reuse_what_pretrain_made(rows, digits):
     alone, default = (chosen(digits, rows, "classify", method) for method in ("source-only", "selftrain"))
     assert (alone.model, alone.augment, alone.pretrain) == (default.model, default.augment, default.pretrain)
+
+
+@pytest.mark.parametrize(
+    ("options", "device", "size", "last_blocks"),
+    [
+        ({}, "cpu", (192, 96), 1),
+        ({"method_name": "source-only"}, "cpu", (192, 96), 1),
+        ({"method_name": "cfsm"}, "cpu", (128, 64), 0),
+        ({"model": {"backbone": "resnet50.tv_in1k"}}, "cpu", (128, 64), 0),
+        ({}, "cuda", (256, 128), 0),
+    ],
+)
+def test_only_the_default_net_for_people_on_a_cpu_is_shortened(options, device, size, last_blocks):
+    people = read(reid_tree("people", "{identity:04d}_c{camera}s1_{frame:06d}_00.jpg"))
+    net = configure(Overrides({"model": {"frozen": False}}, options), "retrieve", people, people, device)[0].model
+    assert (net.size, net.last_blocks) == (size, last_blocks)
 
 
 def with_recipe(text, digits, device="cpu"):

@@ -97,3 +97,12 @@ def test_stripes_are_cubic_means_and_share_a_row_that_does_not_divide():
 def test_stripes_take_what_a_backbone_has(name, width):
     backbone = build_backbone(Net(backbone=name, size=(64, 32), pooling="stripes"), pretrained=False)
     assert backbone(torch.rand(2, 3, 64, 32)).shape == (2, width)
+
+
+def test_a_shortened_resnet_is_the_published_one_up_to_its_last_block():
+    whole, short = (
+        build_backbone(Net(backbone="resnet18.tv_in1k", last_blocks=count), pretrained=True).net for count in (0, 1)
+    )
+    images = torch.rand(2, 3, 64, 32)
+    with torch.no_grad():
+        assert_close(whole.eval().layer4[1](short.eval().forward_features(images)), whole.forward_features(images))
