@@ -28,7 +28,7 @@ FRESH_SEED, PRETRAININGS = 201, 3  # no setting was chosen on these seeds
 @dataclass(frozen=True)
 class Row:
     name: str
-    source: str
+    source: str | None
     target: str
     options: dict[str, Any] = field(default_factory=dict)
     seeds: int = 1
@@ -72,7 +72,7 @@ def tables(root: Path) -> dict[str, list[Row]]:
     chairs = str(root / "chairs/chairs.csv")
     brief, pretrained = {"adapt.rounds": 4, "adapt.steps": 40}, {"method.pretrain": True, "pretrain.steps": 600}
     return {
-        "default-reid": [default("cuhk03", "market")],
+        "default-reid": [default("cuhk03", "market"), Row("market-alone", None, "market", {"task": "retrieve"})],
         "default-retrieval": [
             default("market", "cuhk03"),
             default(str(root / "omniglot/a"), str(root / "omniglot/b"), task="retrieve"),

@@ -128,7 +128,7 @@ GROWING_IMAGES = Preset(  # chosen by the methods that gain from it
     "On a CPU, a shorter net leaves time for larger images in the last rounds.",
     model=Net(size=(192, 96), last_stride=2, last_blocks=1),
     pretrain=Schedule(early=0.75),
-    adapt=Schedule(rounds=22, steps=160, early=0.8),
+    adapt=Schedule(rounds=22, steps=160, early=0.75),
 )
 IDENTITIES_ON_GPU = Preset(
     "identities-on-gpu",

@@ -4,9 +4,11 @@ from itertools import groupby
 
 import numpy as np
 import pytest
+import timm
 import torch
 from made import reid_tree, same_weights
 from PIL import Image
+from safetensors.torch import save_file
 
 import dlstl
 from dlstl.data.domain import Domain
@@ -24,7 +26,11 @@ SETTINGS = {
 @pytest.fixture
 def adapt():
     people = reid_tree("people", "{identity:04d}_c{camera}s1_{frame:06d}_00.jpg")
-    return lambda **options: dlstl.adapt(None, people, task="retrieve", settings=SETTINGS, device="cpu", **options)
+
+    def run(more=(), **options):
+        return dlstl.adapt(None, people, task="retrieve", settings=SETTINGS | dict(more), device="cpu", **options)
+
+    return run
 
 
 @pytest.fixture
@@ -54,7 +60,8 @@ def test_a_run_that_settles_early_ends_at_full_size(adapt, seen, monkeypatch):
 
 
 def test_a_net_of_one_size_keeps_it(adapt, seen):
-    adapt(backbone="vit_small_patch14_dinov2.lvd142m")
+    save_file(timm.create_model("test_vit").state_dict(), "w.safetensors")
+    adapt({"model.weights": "w.safetensors"}, backbone="test_vit")
     assert {height for _, height in seen()} == {96}
 
 
@@ -75,7 +82,7 @@ def test_a_run_resumes_across_the_change_of_size(adapt, monkeypatch):
     assert same_weights("broken", "unbroken")
 
 
-@pytest.mark.parametrize(("rounds", "early", "expected"), [(22, 0.8, 18), (2, 0.8, 1), (1, 1, 0), (5, 0, 0)])
+@pytest.mark.parametrize(("rounds", "early", "expected"), [(22, 0.75, 16), (2, 0.8, 1), (1, 1, 0), (5, 0, 0)])
 def test_the_last_round_is_never_early(rounds, early, expected):
     assert Schedule(rounds=rounds, early=early).early_rounds == expected
 
