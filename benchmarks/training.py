@@ -88,7 +88,7 @@ def conventional(job: Job, data: Data) -> tuple[float, float]:
 def main(name: str, steps: int, settings: list[str], compile_mode: str | None, folder: Path) -> None:
     device = choose_device("auto")
     options = merged(
-        {"task": "retrieve", "pretrain": {"rounds": 2, "steps": steps, "epochs": 0}}, assignments(settings)
+        {"task": "retrieve", "pretrain": {"rounds": 2, "steps": steps, "epochs": 0, "early": 0}}, assignments(settings)
     )
     job = plan(name, None, Overrides({}, options), labels=None, start=None, root=None, device=device)
     size, batch = job.config.model.size, job.config.pretrain.batch
