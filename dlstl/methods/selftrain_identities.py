@@ -64,7 +64,9 @@ class SelfTrainIdentities(Method):
         yield Preset(
             "selftrain-identities",
             "Training on wrongly merged identities does harm, so clusters are tighter, and mended online.",
-            method=cls.Options(eps=0.45, camera_temperature=0.07, online=3, camera_axes=16),
+            method=cls.Options(
+                eps=0.45, lenient=not situation.modest_target, camera_temperature=0.07, online=3, camera_axes=16
+            ),
         )
         if situation.suits_growing_images:
             yield GROWING_IMAGES

@@ -14,7 +14,8 @@ from dlstl.graph.tracks import TRACK_K1, link_tracks
 from dlstl.recipes.settings import Clustering
 
 _SMALL_K1 = 8  # suits two or three images of each identity
-_COVERAGE = 0.8
+_COVERAGE = 0.8  # the images that one way must put in clusters, as a share of another's
+_CHANCE_COVERAGE = 0.5  # small neighbourhoods pair off up to this share of the images, whatever they show
 ROWS_PER_NEIGHBOUR = 25  # in fewer rows than this many times k1, neighbourhoods overlap by chance
 _TIGHTNESS, _SAMPLE = 0.7, 200
 
@@ -71,7 +72,8 @@ def _at_best_scale(
 
     Neighbourhoods that are larger than an identity find little to agree on. So they are believed only if they put
     nearly as many images in clusters as small ones do, and in few rows, only if those clusters are tight. None is
-    tried above `most_k1`.
+    tried above `most_k1`. Under a weak model, most of what the small ones find is chance pairs, which `lenient`
+    discounts.
     """
     ranks = find_ranks(
         features, cameras if settings.camera_aware else None, k1=settings.k1, k2=settings.k2, device=device
@@ -86,12 +88,18 @@ def _at_best_scale(
     while settings.shrink and scales[-1].k1 > _SMALL_K1:
         scales.append(_halved(scales[-1]))
     small = scales.pop()
+
+    def covers_enough(scale: Clustering) -> bool:
+        own = np.mean(at(scale).labels >= 0) / _COVERAGE
+        if own >= 1:
+            return True
+        of_small = float(np.mean(at(small).labels >= 0))
+        return own >= of_small * (max(_CHANCE_COVERAGE, of_small) if settings.lenient and scale is settings else 1)
+
     for scale in (scale for scale in scales if scale.k1 <= most_k1):
         labels = at(scale).labels
-        covered = np.mean(labels >= 0) / _COVERAGE
         plausible = len(labels) >= ROWS_PER_NEIGHBOUR * scale.k1 and _several(labels)
-        real = plausible or (labels.max() >= 1 and _tight(features, labels))
-        if real and (covered >= 1 or covered >= np.mean(at(small).labels >= 0)):
+        if (plausible or (labels.max() >= 1 and _tight(features, labels))) and covers_enough(scale):
             return at(scale), scale.k1
     while settings.shrink and small.k1 > 3 and not _several(at(small).labels):
         small = _halved(small)

@@ -130,6 +130,8 @@ class Clustering(Settings):
     """The fewest images that start a cluster."""
     shrink: bool = True
     """Use smaller neighbourhoods than these where the identities seem to have few images."""
+    lenient: bool = False
+    """Ask less of the largest neighbourhoods while the smallest leave many images out, as they do for a weak model."""
     camera_aware: bool = True
     """Seek neighbours in the same camera and in the others separately."""
     tracks: bool = True
