@@ -44,8 +44,9 @@ def test_it_predicts_as_it_did(name):
     assert now.confidence.to_numpy() == pytest.approx(then.confidence.to_numpy(), abs=1e-3)
 
 
-def test_an_unfinished_retrieval_goes_on_with_the_net_that_it_began_with():
-    shutil.copytree(STORED / "0.3.0", ".", dirs_exist_ok=True)
+@pytest.mark.parametrize("release", ["0.3.0", "0.4.1"])
+def test_an_unfinished_retrieval_goes_on_with_the_net_that_it_began_with(release):
+    shutil.copytree(STORED / release, ".", dirs_exist_ok=True)
     begun = Run("unfinished").log()
     result = dlstl.adapt("source.npz", "target.npz", task="retrieve", out="unfinished", device="cpu")
     assert Run("unfinished").log()[2] == begun[2] and len(Run("unfinished").log()) == 4
