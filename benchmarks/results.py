@@ -71,6 +71,8 @@ def baselines(source: str, target: str, **options: Any) -> Iterator[Row]:
 def tables(root: Path) -> dict[str, list[Row]]:
     chairs = str(root / "chairs/chairs.csv")
     brief, pretrained = {"adapt.rounds": 4, "adapt.steps": 40}, {"method.pretrain": True, "pretrain.steps": 600}
+    to_mnist_m = variant("transductive", "full", "mnist", "mnist-m", split="train")
+    longer = {"adapt.steps": 100, "adapt.lr": 2e-3}
     return {
         "default-reid": [default("cuhk03", "market"), Row("market-alone", None, "market", {"task": "retrieve"})],
         "default-retrieval": [
@@ -110,11 +112,7 @@ def tables(root: Path) -> dict[str, list[Row]]:
         "sener-digits": [
             variant("transductive", name, *task, split="train") for task in DIGIT_TASKS for name in SENER_VARIANTS
         ]
-        + [
-            varied(
-                variant("transductive", "full", "mnist", "mnist-m", split="train"), "texture", {"augment.texture": 0.3}
-            )
-        ],
+        + [varied(to_mnist_m, "texture", {"augment.texture": 0.3})],
         "sener-office": [
             variant("transductive", name, *task, backbone="resnet50.tv_in1k")
             for task in OFFICE_TASKS
@@ -127,9 +125,7 @@ def tables(root: Path) -> dict[str, list[Row]]:
         "fresh-few-shot": [
             replace(variant("cfsm", "full", *FEW_SHOT, 9, shots=shots), fresh=True) for shots in (2, 3, 4, 5)
         ],
-        "fresh-transductive": [
-            replace(variant("transductive", "full", *task, 3, split="train"), fresh=True) for task in DIGIT_TASKS
-        ],
+        "fresh-transductive": [replace(varied(to_mnist_m, "longer", longer), seeds=3, fresh=True)],
         "baselines-digits": [row for task in DIGIT_TASKS for row in baselines(*task, split="train")],
         "baselines-office": [row for task in OFFICE_TASKS for row in baselines(*task, backbone="resnet50.tv_in1k")],
         "literal-cfsm": [
