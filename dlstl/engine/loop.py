@@ -12,6 +12,7 @@ import torch
 from dlstl import processes
 from dlstl.engine.batch_size import fit_batch
 from dlstl.engine.checkpoint import Checkpoint
+from dlstl.engine.early_rounds import keep_size, size_images
 from dlstl.engine.steps import Stepper
 from dlstl.errors import RunError
 from dlstl.methods.method import Method, Signs
@@ -42,7 +43,7 @@ def train(method: Method, file: Path, on_round: Callable[[list[Record]], None]) 
             round_done(method.stage, len(rounds), total, _summary(entry["signs"] | entry["losses"]))
     if cause := _last_signs(rounds).get("collapsed"):
         log.warning("Adaptation collapsed: %s", cause)
-    _size_images(method, early=False)
+    keep_size(method, _last_signs(rounds).get("kept_round", total))
     method.finish(np.random.default_rng(method.seed))
     return rounds
 
@@ -57,8 +58,7 @@ def _round(
     method: Method, stepper: Stepper, checkpoint: Checkpoint, rounds: list[Record], advance: Callable[[int], None]
 ) -> Record:
     index, total, started = len(rounds), method.schedule.rounds, time.perf_counter()
-    early = method.schedule.early_rounds
-    _size_images(method, early=index <= early > 0)  # pseudo-labels come from the size that the net last trained at
+    size_images(method, index)  # pseudo-labels come from the size that the net last trained at
     signs = _start_round(method, rounds)
     history = [*(entry["signs"] for entry in rounds), signs]  # each describes the model that its round began with
     losses: dict[str, float] = {}
@@ -69,7 +69,7 @@ def _round(
         started -= part.seconds
         # A round that finds the pseudo-labels settled is the last, so it takes the rate all the way down.
         span = index / total, 1 if "settled" in signs else (index + 1) / total
-        _size_images(method, early=index < early and "settled" not in signs)
+        size_images(method, total if "settled" in signs else index + 1)
         losses = stepper.run(index, span, advance, part, partial(checkpoint.save_steps, index, signs))
     elif checkpoint.good:
         checkpoint.return_to_good()
@@ -82,13 +82,6 @@ def _round(
         "losses": losses,
     }
     return {**entry, "seconds": round(time.perf_counter() - started, 2)}
-
-
-def _size_images(method: Method, *, early: bool) -> None:
-    size = method.config.model.size
-    for domain in method.source, method.target:
-        if method.model.takes_any_size and domain.inputs.ndim == 4:
-            domain.shape = *(method.schedule.early_size(size) if early else size), 3
 
 
 def _last_signs(rounds: list[Record]) -> Signs:

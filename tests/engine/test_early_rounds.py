@@ -12,10 +12,12 @@ from safetensors.torch import save_file
 
 import dlstl
 from dlstl.data.domain import Domain
-from dlstl.engine import steps
+from dlstl.engine import loop, steps
 from dlstl.methods.selftrain_identities import SelfTrainIdentities
 from dlstl.models.backbones import TimmBackbone
+from dlstl.models.files import load_model
 from dlstl.recipes.settings import Schedule
+from dlstl.runs.folder import Run
 
 SETTINGS = {
     "model": {"size": (96, 48), "frozen": False},
@@ -57,6 +59,18 @@ def test_a_run_that_settles_early_ends_at_full_size(adapt, seen, monkeypatch):
     monkeypatch.setattr(SelfTrainIdentities, "stop_reason", lambda _, history: {"settled": "so"} if history[1:] else {})
     adapt()
     assert seen() == [("embed", 64), ("train", 64), ("embed", 64), ("train", 96), ("embed", 96)]
+
+
+@pytest.mark.parametrize(("early", "height"), [(0.75, 64), (0.25, 96)])
+def test_after_a_collapse_the_kept_round_keeps_its_size(early, height, adapt, monkeypatch):
+    monkeypatch.setattr(
+        SelfTrainIdentities, "stop_reason", lambda _, history: {"collapsed": "so"} if history[3:] else {}
+    )
+    monkeypatch.setattr(loop, "looks_healthy", lambda history: len(history) == 3)
+    result = adapt({"adapt.early": early})
+    assert result.signs["kept_round"] == 2
+    assert dlstl.evaluate(result.run, target="people", device="cpu").metrics == pytest.approx(result.metrics)
+    assert load_model(Run(result.run).model_file).spec.net.size == (height, height // 2)
 
 
 def test_a_net_of_one_size_keeps_it(adapt, seen):
