@@ -1,6 +1,7 @@
 """Choosing what a run keeps for its report."""
 
 import copy
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -75,10 +76,10 @@ def _side(side: str, drawn: Data, before: Predictor, after: Predictor, job: Job,
     """The labels and thumbnails of some rows, and their embeddings before and after adaptation."""
     sample = {f"{side}_labels": drawn.column("label").astype(str)}
     sample |= _thumbnails(f"{side}_images", drawn, np.arange(len(drawn)), job)
-    pixels = None if job.config.model.frozen else _pixels(drawn, job.config.model.size)
+    pixels = cache(lambda size: _pixels(drawn, size))
     for moment, predictor in (("before", before), ("after", after)):
         model = predictor.model
-        domain = Domain(predictor.pooled(drawn) if pixels is None else pixels, job.device)
+        domain = Domain(predictor.pooled(drawn) if job.config.model.frozen else pixels(model.spec.net.size), job.device)
         if (
             side == "source" and predictor is not before and not model.spec.net.aligned
         ):  # the adapted model holds the target's statistics
