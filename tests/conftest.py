@@ -13,6 +13,8 @@ from dlstl.cli import main
 def pytest_configure(config):
     """The workers, which start after this, share the cores."""
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, os.cpu_count() // (config.option.numprocesses or 1))))
+    # httpcore2 2.19 hands this to epoll when it reconnects, where more than 24 days overflows.
+    os.environ["HF_HUB_ETAG_TIMEOUT"] = str(min(int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 10)), 2_000_000))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -166,7 +166,7 @@ def test_market_to_duke_smoke(cli):
     result = json.loads(out)
     assert (code, result["task"], result["method"], result["metrics"]["queries"]) == (0, "retrieve", "selftrain", 8)
     assert result["metrics"].keys() == result["source_only"].keys() == {"r1", "r5", "r10", "map", "minp", "queries"}
-    assert "128" in err
+    assert "192 × 96" in err
 
 
 def test_people_folders_get_a_seeded_split_that_is_saved():
