@@ -7,7 +7,7 @@ from numpy.random import Generator
 from torch import Tensor
 
 from dlstl.methods.method import Method, Signs
-from dlstl.recipes.presets import DEEPER_NET, GROWING_IMAGES, Preset, Situation
+from dlstl.recipes.presets import DEEPER_NET, Preset, Situation, shorter_net
 from dlstl.recipes.settings import Config
 
 
@@ -22,8 +22,7 @@ class Pretrain(Method):
         """The nets that selftrain has, so that it can reuse this pretraining."""
         if situation.kind == "small" and situation.shares_classes and situation.large_source:
             yield DEEPER_NET
-        if situation.suits_growing_images:
-            yield GROWING_IMAGES
+        yield from shorter_net(situation)
 
     @classmethod
     def passes(cls, config: Config) -> float:

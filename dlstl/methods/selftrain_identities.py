@@ -19,7 +19,7 @@ from dlstl.methods.stopping import pairs_changed, stop_reason_for_identities
 from dlstl.models.inference import embed, update_bn_stats
 from dlstl.models.spec import Spec
 from dlstl.pseudo_labels.identities import ANY_SCALE, ROWS_PER_NEIGHBOUR, Scale, discover
-from dlstl.recipes.presets import GROWING_IMAGES, MODEST_TARGET, SMALL_TARGET, Preset, Situation
+from dlstl.recipes.presets import MODEST_TARGET, SMALL_TARGET, Preset, Situation, shorter_net
 from dlstl.recipes.settings import Clustering, Config, Schedule, Share
 from dlstl.tasks.task import Task
 
@@ -68,8 +68,7 @@ class SelfTrainIdentities(Method):
                 eps=0.45, lenient=not situation.modest_target, camera_temperature=0.07, online=3, camera_axes=16
             ),
         )
-        if situation.suits_growing_images:
-            yield GROWING_IMAGES
+        yield from shorter_net(situation)
         if situation.modest_target and not situation.gpu:
             why = (
                 f"The target has under {MODEST_TARGET:,} images, so it needs fewer rounds, and all can be at full size."

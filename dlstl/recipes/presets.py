@@ -42,10 +42,6 @@ class Situation:
     def few_shot(self) -> bool:
         return self.has_classes and not self.shares_classes
 
-    @property
-    def suits_growing_images(self) -> bool:
-        return self.kind == "identities" and self.tall and not self.gpu and self.backbone in ("", LIGHT_RESNET)
-
 
 @dataclass(frozen=True)
 class Preset:
@@ -123,10 +119,15 @@ IDENTITIES = Preset(
     pretrain=Schedule(rounds=4, steps=300, epochs=2, batch=64, lr=6e-4, weight_decay=5e-4, warmup=0.1),
     adapt=Schedule(rounds=26, steps=200, epochs=1, fewest_steps=2, batch=64, lr=1e-3, weight_decay=5e-4, decay=0.3),
 )
-GROWING_IMAGES = Preset(  # chosen by the methods that gain from it
+SHORTER_NET = Preset(
+    "shorter-net",
+    "On a CPU, a shorter ResNet leaves time for larger images.",
+    model=Net(size=(160, 160), last_stride=2, last_blocks=1),
+)
+GROWING_IMAGES = Preset(
     "growing-images",
-    "On a CPU, a shorter net leaves time for larger images in the last rounds.",
-    model=Net(size=(192, 96), last_stride=2, last_blocks=1),
+    "Tall images are smaller in the early rounds, to save time.",
+    model=Net(size=(192, 96)),
     pretrain=Schedule(early=0.75),
     adapt=Schedule(rounds=22, steps=160, early=0.75),
 )
@@ -164,3 +165,11 @@ def data_presets(situation: Situation) -> Iterator[Preset]:
         if situation.tall:
             size = (256, 128) if situation.gpu else (128, 64)
             yield Preset("tall", "The images are much taller than wide, as people are.", model=Net(size=size))
+
+
+def shorter_net(situation: Situation) -> Iterator[Preset]:
+    """For identities on a CPU, in the methods that gain from it, unless the user has named another backbone."""
+    if situation.kind == "identities" and not situation.gpu and situation.backbone in ("", LIGHT_RESNET):
+        yield SHORTER_NET
+        if situation.tall:
+            yield GROWING_IMAGES

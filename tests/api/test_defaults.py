@@ -50,10 +50,16 @@ def test_the_default_can_reuse_what_pretrain_made(rows, digits):
         ({}, "cuda", (256, 128), 0),
     ],
 )
-def test_only_the_default_net_for_people_on_a_cpu_is_shortened(options, device, size, last_blocks):
+def test_only_the_default_net_on_a_cpu_is_shortened(options, device, size, last_blocks):
     people = read(reid_tree("people", "{identity:04d}_c{camera}s1_{frame:06d}_00.jpg"))
     net = configure(Overrides({"model": {"frozen": False}}, options), "retrieve", people, people, device)[0].model
     assert (net.size, net.last_blocks) == (size, last_blocks)
+
+
+def test_square_images_get_the_shorter_net_at_one_size(digits):
+    options = {"model": {"backbone": "resnet18.tv_in1k", "frozen": False}}
+    config = configure(Overrides({}, options), "retrieve", *map(read, digits), "cpu")[0]
+    assert (config.model.size, config.model.last_blocks, config.pretrain.early_rounds) == ((160, 160), 1, 0)
 
 
 def with_recipe(text, digits, device="cpu"):
