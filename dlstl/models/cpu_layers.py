@@ -34,7 +34,8 @@ class NarrowConv2d(nn.Conv2d):
     """
 
     def forward(self, maps: Tensor) -> Tensor:
-        if maps.shape[3] > _NARROW * self.stride[1] or len(maps) < _FEWEST_IMAGES or not maps.is_cpu:
+        thin = min(maps.shape[2:]) < 2  # there, oneDNN's bf16 gradient of the weights is wrong
+        if thin or maps.shape[3] > _NARROW * self.stride[1] or len(maps) < _FEWEST_IMAGES or not maps.is_cpu:
             return super().forward(maps)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
         volume = maps.permute(1, 2, 3, 0)[None].to(dtype).contiguous(memory_format=torch.channels_last_3d)

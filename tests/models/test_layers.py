@@ -106,3 +106,16 @@ def test_a_shortened_resnet_is_the_published_one_up_to_its_last_block():
     images = torch.rand(2, 3, 64, 32)
     with torch.no_grad():
         assert_close(whole.eval().layer4[1](short.eval().forward_features(images)), whole.forward_features(images))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (2, 1), (1, 2), (2, 2), (3, 2)])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_smallest_maps_have_the_right_gradient_in_bf16(size, stride):
+    torch.manual_seed(0)
+    layer, maps = nn.Conv2d(128, 128, 3, stride, 1, bias=False), torch.randn(8, 128, *size)
+    (expected,) = torch.autograd.grad(layer(maps).square().sum(), layer.weight)
+    rearrange_layers(layer)
+    with torch.autocast("cpu", torch.bfloat16):
+        outputs = layer(maps)
+    (found,) = torch.autograd.grad(outputs.float().square().sum(), layer.weight)
+    assert (found - expected).norm() < 0.05 * expected.norm()
