@@ -34,8 +34,10 @@ class NarrowConv2d(nn.Conv2d):
     """
 
     def forward(self, maps: Tensor) -> Tensor:
-        thin = min(maps.shape[2:]) < 2  # there, oneDNN's bf16 gradient of the weights is wrong
-        if thin or maps.shape[3] > _NARROW * self.stride[1] or len(maps) < _FEWEST_IMAGES or not maps.is_cpu:
+        if maps.is_cpu and torch.is_autocast_enabled("cpu") and (min(maps.shape[2:]) < 2 or max(maps.shape[2:]) < 3):
+            with torch.autocast("cpu", enabled=False):  # on maps this small, oneDNN's bf16 gradients can be wrong
+                return super().forward(maps.float()).to(torch.get_autocast_dtype("cpu"))
+        if maps.shape[3] > _NARROW * self.stride[1] or len(maps) < _FEWEST_IMAGES or not maps.is_cpu:
             return super().forward(maps)
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else maps.dtype
         volume = maps.permute(1, 2, 3, 0)[None].to(dtype).contiguous(memory_format=torch.channels_last_3d)
